@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "scheduler/schedule.h"
+
+namespace fuser {
+
+// One 8-byte word of a kernel's argument block.
+struct Word {
+  enum class Kind : uint8_t {
+    kPointer,     // to the memory of `node`
+    kScratch,     // to scratch buffer `scratch` of the step
+    kHostScalar,  // the value of `node`, on the host: a double for floats, else a 64-bit integer
+    kInteger,     // `extent`
+    kBits,        // `extent`, which holds a constant's bits
+  };
+
+  Kind kind;
+  NodeId node = kNoNode;
+  int scratch = 0;
+  Extent extent;
+};
+
+struct LaunchSource {
+  std::string function;
+  std::string source;  // complete: it includes no header
+  Extent blocks;
+  int threads;
+  int cluster;
+  int shared_bytes;
+  std::vector<Word> arguments;
+};
+
+struct KernelSource {
+  std::vector<LaunchSource> launches;
+  std::vector<Extent> scratch_bytes;
+
+  // Every launch's source, for a person to read.
+  std::string text() const;
+};
+
+// Prints the plans of a step of kind kKernel as CUDA.
+KernelSource generate(const Schedule& schedule, const Step& step);
+
+}  // namespace fuser

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "ir/graph.h"
+
+namespace fuser {
+
+// An input of a call. Its device is the one that the graph declares. An opaque input has only its dtype.
+struct Argument {
+  void* data;
+  DType dtype;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;  // in elements
+};
+
+// A tensor in the memory of a slot. A call's slots are numbered from 0, and the first ones are its inputs.
+struct Placed {
+  int slot;
+  DType dtype;
+  Device device;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
+  int64_t offset;  // in elements, from the first element of the slot's tensor
+  bool whole;      // it is the slot's tensor itself, and not a view of it
+};
+
+// Whoever makes a call owns its memory and runs its library calls. One Caller serves one call at a time.
+// Its functions may throw, which ends the call. Without the cuda executor, a GPU's memory is host memory.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+
+  // Comes first, with the number of slots.
+  virtual void begin(int slots) = 0;
+  // The CUDA stream on which to run work for a GPU.
+  virtual void* stream(Device device) = 0;
+  // Fills a slot with new memory, aligned to 16 bytes, and returns its address.
+  virtual void* allocate(const Placed& tensor) = 0;
+  // Work that was started on the stream may still be using the memory.
+  virtual void release(int slot) = 0;
+  // Runs an `extern` node. Fills the slot of each result with a tensor of just those sizes and strides, aligned to 16
+  // bytes, and writes its address to `addresses`. `indices` has each one's `index=`, or -1 for the node's own result.
+  virtual void call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
+                            std::span<const int> indices, std::span<void*> addresses) = 0;
+  // Comes last, once for each output, in order.
+  virtual void deliver(const Placed& output) = 0;
+};
+
+}  // namespace fuser

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "ir/specialize.h"
+#include "runtime/caller.h"
+#include "scheduler/schedule.h"
+
+namespace fuser {
+
+enum class Executor : uint8_t {
+  kCuda,
+  kEmulator,   // the generated kernels, compiled for the host
+  kReference,  // each operation by itself, on the host
+};
+
+// Throws InputError for an unknown name.
+Executor find_executor(std::string_view name);
+// FUSER_EXECUTOR, if it is set.
+std::optional<Executor> executor_from_environment();
+// Whether there is a CUDA driver and a GPU.
+bool has_gpu();
+
+struct ProgramOptions {
+  Executor executor = Executor::kCuda;
+  std::optional<Gpu> gpu;  // to plan for; by default the one in use, or else an H100
+  ScheduleOptions schedule;
+};
+
+class Executable;
+
+// A graph, compiled on demand for each class of sizes, strides and alignment that calls bring. Threads may share it.
+class Program {
+ public:
+  Program(Graph graph, ProgramOptions options);
+  ~Program();
+
+  // Runs the graph. Dims are read from the inputs' sizes; `dims`, unless empty, has a value for each dim, which counts
+  // for those that no input's size gives. Throws InputError if the inputs do not fit the graph. Returns false, having
+  // done nothing, if an input that the graph stores into overlaps another input.
+  [[nodiscard]] bool run(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims = {});
+
+  const Graph& graph() const { return graph_; }
+  const ProgramOptions& options() const { return options_; }
+  // The schedule of the latest call; before any, the one for the dims' usual values.
+  std::shared_ptr<const Schedule> schedule();
+
+ private:
+  std::shared_ptr<Executable> specialization(std::span<const Argument> inputs, std::span<const int64_t> dims);
+
+  const Graph graph_;
+  const ProgramOptions options_;
+  const int number_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Executable>> executables_;  // the most recently used last
+  int specializations_ = 0;
+};
+
+}  // namespace fuser

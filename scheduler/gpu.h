@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace fuser {
+
+// What the planner and the cost model know about a GPU.
+struct Gpu {
+  std::string name;
+  int architecture;  // 90 for sm_90
+  int multiprocessors;
+  int shared_bytes;  // of one multiprocessor
+  int64_t cache_bytes;
+  double peak_bytes_per_us;
+  double clocks_per_us;
+  int threads = 2048;  // resident on one multiprocessor
+
+  // Clusters and dependent launch came together.
+  bool has_clusters() const { return architecture >= 90; }
+};
+
+// h100, a100 and b200, and "tiny": an H100 cut down so that small tensors take the forms of kernel that large ones do.
+std::span<const Gpu> known_gpus();
+// Throws InputError for an unknown name.
+const Gpu& find_gpu(std::string_view name);
+
+}  // namespace fuser

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "scheduler/gpu.h"
+#include "scheduler/reasons.h"
+
+namespace fuser {
+
+struct Plan;
+
+// One unit of a call's work.
+struct Step {
+  enum class Kind : uint8_t {
+    kKernel,    // generated, on a GPU
+    kHost,      // evaluated on the host, copies from a GPU included
+    kTransfer,  // a copy to a GPU
+    kLibrary,   // an `extern` node, followed by its `result` nodes
+  };
+
+  Kind kind;
+  std::string name;
+  Device device;
+  std::vector<NodeId> nodes;  // in the graph's order; a recomputed node is in several steps
+  int64_t bytes = 0;          // read from and written to memory
+  double predicted_us = 0;
+  std::vector<std::shared_ptr<const Plan>> plans;  // of a kernel: several when independent ones are packed
+
+  // Whether users see it among the kernels.
+  bool is_listed() const { return kind == Kind::kKernel || kind == Kind::kHost; }
+};
+
+// A value, or an order of a read and a store, that crosses from one step to another.
+struct Boundary {
+  NodeId producer;
+  NodeId consumer;  // its location is the boundary's
+  Rejection rejection;
+  double cost_us;
+};
+
+struct Round {
+  int before;
+  int after;
+};
+
+struct Schedule {
+  Graph graph;  // simplified; the ids here are its nodes
+  Gpu gpu;
+  int nodes = 0;  // before the first round: operations other than inputs, literals and views
+  double pass_us = 0;
+  std::vector<Round> rounds;
+  std::vector<Step> steps;           // in the order in which they run
+  std::vector<Boundary> boundaries;  // the costliest first
+};
+
+struct ScheduleOptions {
+  bool fuse = true;  // without it, each operation is a step
+};
+
+// Simplifies a specialized graph, fuses it in rounds and plans each kernel. Writes the `fusion`, `schedule` and `ir`
+// logs. The result depends on nothing but the arguments.
+Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions& options = {});
+
+// The kernels, then the boundaries and a count for each reason.
+std::string schedule_text(const Schedule& schedule);
+// The object of docs/command-line.md.
+std::string schedule_json(const Schedule& schedule);
+
+}  // namespace fuser
