@@ -16,11 +16,14 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPIL
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With relative paths, clones in other folders share the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
 
 # A layer of the compiler: the sources of the calling folder, which use only the libraries named.
 function(fuser_layer name)
@@ -30,4 +33,5 @@ function(fuser_layer name)
   target_link_libraries(fuser_${name} PUBLIC ${ARGN})
 endfunction()
 
+add_subdirectory(logging)
 add_subdirectory(ir)

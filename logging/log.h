@@ -30,16 +30,22 @@ struct Settings {
 
 // Replaces the settings, which the environment gives at start-up.
 void configure(const Settings& settings);
-// Puts "[rankN]" before each line. The default comes from the RANK environment variable.
+// Puts "[rankN]" before each line, unless N is negative. The default comes from the RANK environment variable.
 void set_rank(int rank);
 
 // Two bits for each channel: whether any sink wants its normal events, and its detailed ones.
 extern std::atomic<uint32_t> wanted_events;
 
-inline bool enabled(Channel channel, Level level = Level::kNormal) {
-  const unsigned bit = 2 * static_cast<unsigned>(channel) + static_cast<unsigned>(level);
-  return ((wanted_events.load(std::memory_order_relaxed) >> bit) & 1) != 0;
+constexpr uint32_t event_bit(Channel channel, Level level) {
+  return 1U << (2 * static_cast<unsigned>(channel) + static_cast<unsigned>(level));
 }
+
+inline bool enabled(Channel channel, Level level = Level::kNormal) {
+  return (wanted_events.load(std::memory_order_relaxed) & event_bit(channel, level)) != 0;
+}
+
+// Whether there is a trace. Each `emit` costs a system call, so without one it pays to send many lines as one text.
+bool tracing();
 
 // Each line of `text` becomes a line of the log; an empty text goes to the trace alone, and an empty event name to
 // the text log alone. Call it under `enabled`, so that a channel that is off formats nothing.
