@@ -2,12 +2,9 @@
 #include <absl/strings/escaping.h>
 
 #include <charconv>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <limits>
-#include <sstream>
 
+#include "ir/files.h"
 #include "ir/text.h"
 
 namespace fuser {
@@ -316,13 +313,6 @@ Graph parse_graph(std::string_view text, const std::string& file) {
   return graph;
 }
 
-Graph load_graph(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) refuse("{}: {}", path, std::strerror(errno));
-  if (std::filesystem::is_directory(path)) refuse("{}: this is a folder, not a graph file", path);
-  std::ostringstream text;
-  text << file.rdbuf();
-  return parse_graph(text.str(), path);
-}
+Graph load_graph(const std::string& path) { return parse_graph(read_file(path), path); }
 
 }  // namespace fuser

@@ -48,21 +48,6 @@ Element apply(Op op, const std::array<Element, 3>& operands) {
   }
 }
 
-Element apply(Op op, DType type, const std::array<Element, 3>& operands) {
-  switch (arithmetic_type(type)) {
-    case DType::kBool:
-      return apply<bool>(op, operands);
-    case DType::kI32:
-      return apply<int32_t>(op, operands);
-    case DType::kI64:
-      return apply<int64_t>(op, operands);
-    case DType::kF32:
-      return apply<float>(op, operands);
-    default:
-      return apply<double>(op, operands);
-  }
-}
-
 // Calls `visit` with each position of a shape, in row-major order.
 template <class Visit>
 void for_each_position(const Sizes& sizes, Visit visit) {
@@ -133,7 +118,7 @@ class NodeEvaluator {
     fill([&](const Sizes& position) {
       std::array<Element, 3> values;
       for (int index = 0; index < std::ssize(operands_); ++index) values[index] = operand_at(index, position);
-      return convert(apply(node_.op, type, values), type, result_.dtype);
+      return convert(apply_pointwise(node_.op, type, values), type, result_.dtype);
     });
   }
 
@@ -156,7 +141,7 @@ class NodeEvaluator {
 
   Element reduce(const std::vector<Element>& row, DType type) const {
     auto fold = [&](Op op, Element total) {
-      for (const Element& element : row) total = apply(op, type, {total, element});
+      for (const Element& element : row) total = apply_pointwise(op, type, {total, element});
       return total;
     };
     const auto count = static_cast<double>(row.size());
@@ -287,6 +272,21 @@ class NodeEvaluator {
 
 }  // namespace
 
+Element apply_pointwise(Op op, DType type, const std::array<Element, 3>& operands) {
+  switch (arithmetic_type(type)) {
+    case DType::kBool:
+      return apply<bool>(op, operands);
+    case DType::kI32:
+      return apply<int32_t>(op, operands);
+    case DType::kI64:
+      return apply<int64_t>(op, operands);
+    case DType::kF32:
+      return apply<float>(op, operands);
+    default:
+      return apply<double>(op, operands);
+  }
+}
+
 void evaluate_node(const Graph& graph, const Node& node, std::span<const Tensor> operands, const Tensor& result,
                    bool wide) {
   NodeEvaluator(graph, node, operands, result, wide).run();
@@ -318,39 +318,16 @@ void call_builtin_library(const Node& node, std::span<const Tensor> operands, co
 }
 
 Evaluation evaluate(const Graph& graph, std::span<const Tensor> inputs, bool wide, const LibraryCall& library) {
-  expect(inputs.size() == graph.inputs().size(), "there is a tensor for each input");
-  std::vector<Tensor> values(graph.size());
-  std::vector<NodeId> last_use(graph.size(), kNoNode);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (NodeId operand : graph[id].operands) last_use[operand] = id;
-  }
-  for (NodeId id : graph.outputs()) last_use[id] = kNoNode;
-  for (size_t position = 0; position < inputs.size(); ++position) values[graph.inputs()[position]] = inputs[position];
-
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.kind() == OpKind::kSource) continue;
-    std::vector<Tensor> operands;
-    for (NodeId operand : node.operands) operands.push_back(values[operand]);
+  return interpret(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
     const DType dtype = wide && is_float(node.type.dtype) ? DType::kF64 : node.type.dtype;
-    values[id] = Tensor::allocate(dtype, hints_of(node.type.shape));
+    Tensor result = Tensor::allocate(dtype, hints_of(node.type.shape));
     if (node.kind() == OpKind::kLibrary) {
-      library(node, operands, values[id]);
+      library(node, operands, result);
     } else {
-      evaluate_node(graph, node, operands, values[id], wide);
+      evaluate_node(graph, node, operands, result, wide);
     }
-    for (NodeId operand : node.operands) {
-      if (last_use[operand] == id) values[operand] = {};
-    }
-  }
-
-  Evaluation evaluation;
-  for (NodeId id : graph.outputs()) evaluation.outputs.push_back(values[id]);
-  for (size_t position = 0; position < inputs.size(); ++position) {
-    const NodeId store = graph.store_into(graph.inputs()[position]);
-    evaluation.inputs.push_back(store == kNoNode ? inputs[position] : values[store]);
-  }
-  return evaluation;
+    return result;
+  });
 }
 
 }  // namespace fuser

@@ -21,16 +21,17 @@ Extents stride_formulas(const Extents& shape, const Sizes& values) {
 
 }  // namespace
 
-Binding usual_binding(const Graph& graph, std::span<const std::pair<std::string, int64_t>> overrides) {
-  const auto& dims = graph.symbols()->dims();
+Binding usual_binding(const Graph& graph) {
   Binding binding;
-  for (const Symbols::Dim& dim : dims) binding.dims.push_back(dim.extent.hint());
-  for (const auto& [name, value] : overrides) {
-    const auto dim = std::ranges::find(dims, name, &Symbols::Dim::name);
-    if (dim == dims.end()) refuse("the graph has no dim named '{}'", name);
-    binding.dims[dim - dims.begin()] = value;
-  }
+  for (const Symbols::Dim& dim : graph.symbols()->dims()) binding.dims.push_back(dim.extent.hint());
   return binding;
+}
+
+void set_dim(const Graph& graph, Binding& binding, std::string_view name, int64_t value) {
+  const auto& dims = graph.symbols()->dims();
+  const auto dim = std::ranges::find(dims, name, &Symbols::Dim::name);
+  if (dim == dims.end()) refuse("the graph has no dim named '{}'", name);
+  binding.dims[dim - dims.begin()] = value;
 }
 
 Graph specialize(const Graph& graph, const Binding& binding, bool symbolic) {

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
-#include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "ir/graph.h"
@@ -17,8 +15,10 @@ struct Binding {
   std::vector<Sizes> strides;  // of each input; empty: as declared
 };
 
-// The dims' usual values, with those named in `overrides` changed. Throws InputError for an unknown name.
-Binding usual_binding(const Graph& graph, std::span<const std::pair<std::string, int64_t>> overrides = {});
+// The dims' usual values.
+Binding usual_binding(const Graph& graph);
+// Throws InputError for an unknown name.
+void set_dim(const Graph& graph, Binding& binding, std::string_view name, int64_t value);
 
 // The same nodes under the same ids, typed and verified again for a binding. With `symbolic`, dims above 1 stay
 // formulas, and the result's guards tell which other calls it serves.

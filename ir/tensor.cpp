@@ -134,4 +134,10 @@ Tensor Tensor::clone() const {
   return copy;
 }
 
+void copy_elements(const Tensor& from, const Tensor& to) {
+  for (int64_t flat = 0, count = to.elements(); flat < count; ++flat) {
+    std::memcpy(to.address_of(flat), from.address_of(flat), size_of(to.dtype));
+  }
+}
+
 }  // namespace fuser

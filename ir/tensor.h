@@ -39,6 +39,7 @@ struct Tensor {
   // Zeroed and aligned to 64 bytes; contiguous without `strides`. Throws InputError past the machine's memory.
   static Tensor allocate(DType dtype, Sizes sizes, Sizes strides = {});
 
+  TensorType type() const { return {dtype, {sizes.begin(), sizes.end()}}; }
   int64_t elements() const;
   // From the first byte that the tensor touches to the last.
   int64_t span_bytes() const;
@@ -51,5 +52,8 @@ struct Tensor {
   // With the same strides, in memory of its own.
   Tensor clone() const;
 };
+
+// Copies bits between tensors of one type and shape, whatever their strides.
+void copy_elements(const Tensor& from, const Tensor& to);
 
 }  // namespace fuser
