@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "ir/graph.h"
+#include "ir/tensor.h"
+
+// Interval arithmetic over the roundings that a correct kernel may make or skip.
+
+namespace fuser {
+
+// The values that one element may have. Floats are held in f64. A certain NaN has it at both ends, and an element
+// that may or may not be NaN is `anything`.
+struct Interval {
+  Element low;
+  Element high;
+
+  bool is_point() const;
+  bool contains(Element element) const;
+};
+
+Interval anything(DType type);
+bool is_anything(const Interval& interval, DType type);
+Interval hull(const Interval& a, const Interval& b);
+// Wider by a number of units in the last place of a float type.
+Interval widened(const Interval& interval, DType type, double units);
+// With the values that rounding to `type` makes of it, since a fused kernel may round there or not.
+Interval with_rounding(const Interval& interval, DType type);
+// What a cast makes of it.
+Interval converted(const Interval& interval, DType from, DType to);
+
+// The result of an operation in `type`, in that type's arithmetic type and before `with_rounding`.
+Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands);
+// The same for a reduction of one row, which is of the node's operand type, taken in any order.
+Interval bound_reduction(const Node& node, std::span<const Interval> row);
+
+}  // namespace fuser
