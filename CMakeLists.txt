@@ -35,3 +35,8 @@ endfunction()
 
 add_subdirectory(logging)
 add_subdirectory(ir)
+
+add_subdirectory(diagnose)
+if(TARGET fuser_runtime)
+  add_subdirectory(tools)
+endif()

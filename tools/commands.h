@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tools/graph_options.h"
+
+// The commands, one to a file. Each prints its result, returns its exit status, and throws InputError on bad input.
+// main.cpp alone knows how options are spelled.
+
+namespace fuser::tools {
+
+enum ExitStatus : uint8_t { kFine, kCheckFailed, kBadInput, kInternalFault };
+
+struct RunOptions {
+  std::string executor;
+  bool check = false;
+  uint64_t seed = 0;
+  std::string inputs;
+  std::string save;
+};
+
+ExitStatus run_command(const GraphOptions& graph_options, const RunOptions& options);
+ExitStatus schedule_command(const GraphOptions& graph_options, bool json);
+ExitStatus emit_command(const GraphOptions& graph_options, const std::string& cubin_folder);
+ExitStatus reasons_command();
+
+}  // namespace fuser::tools

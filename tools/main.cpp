@@ -1,0 +1,108 @@
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "tools/commands.h"
+
+namespace fuser::tools {
+namespace {
+
+constexpr const char* kFooter = R"(Environment:
+  FUSER_LOGS       log channels, such as "fusion"; "help" lists them
+  FUSER_LOGS_OUT   a file for the log
+  FUSER_TRACE      a file for every event, as JSON Lines
+  FUSER_EXECUTOR   the default of --executor
+  FUSER_CACHE_DIR  the folder of compiled kernels
+
+Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 a fault in fuser.)";
+
+CLI::App& add_graph_command(CLI::App& app, const char* name, const char* description, GraphOptions& options) {
+  const std::string gpus =
+      absl::StrJoin(known_gpus(), ", ", [](std::string* text, const Gpu& gpu) { *text += gpu.name; });
+  CLI::App& command = *app.add_subcommand(name, description);
+  command.add_option("FILE", options.file, "A graph file")->required()->type_name("");
+  command.add_option("--set", options.dims, "Give a dim another value; may be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  command.add_option("--gpu", options.gpu, "The GPU to plan for: " + gpus)->type_name("NAME");
+  return command;
+}
+
+void add_run_options(CLI::App& command, RunOptions& options) {
+  command.add_option("--executor", options.executor, "cuda, emulator or reference; cuda by default if there is a GPU")
+      ->type_name("NAME");
+  command.add_flag("--check", options.check, "Compare the results with the reference evaluator");
+  auto read_seed = [&](const std::string& text) {
+    if (!absl::SimpleAtoi(text, &options.seed)) refuse("--seed takes an integer from 0 to 2^64 - 1, not '{}'", text);
+  };
+  command.add_option_function<std::string>("--seed", read_seed, "The seed of the generated inputs; 0 by default")
+      ->type_name("INTEGER");
+  command.add_option("--inputs", options.inputs, "Take the inputs from a safetensors file, by name")->type_name("FILE");
+  command.add_option("--save", options.save, "Write the results to a safetensors file")->type_name("FILE");
+}
+
+ExitStatus dispatch(int count, char** arguments) {
+  CLI::App app("A fusion compiler for GPUs that explains its decisions.", "fuser");
+  app.set_version_flag("--version", "fuser " FUSER_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(kFooter);
+  ExitStatus status = kFine;
+  GraphOptions graph;
+
+  RunOptions run_options;
+  CLI::App& run = add_graph_command(app, "run", "Run a graph and summarize its results", graph);
+  add_run_options(run, run_options);
+  run.callback([&] { status = run_command(graph, run_options); });
+
+  bool json = false;
+  CLI::App& schedule = add_graph_command(app, "schedule", "Show the kernels and the boundaries between them", graph);
+  schedule.add_flag("--json", json, "Print one JSON object");
+  schedule.callback([&] { status = schedule_command(graph, json); });
+
+  std::string cubin_folder;
+  CLI::App& emit = add_graph_command(app, "emit", "Print the generated CUDA", graph);
+  emit.add_option("--cubin", cubin_folder, "Also compile it with NVRTC, into this folder")->type_name("DIR");
+  emit.callback([&] { status = emit_command(graph, cubin_folder); });
+
+  app.add_subcommand("reasons", "List every reason not to fuse")->callback([&] { status = reasons_command(); });
+
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return kFine;
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = app.get_subcommands();
+    refuse("{}; see 'fuser {}--help'", error.what(), chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  }
+  if (app.get_subcommands().empty()) refuse("a command is needed\n{}", app.help());
+  if (std::fflush(stdout) != 0) refuse("cannot write to standard output: {}", std::strerror(errno));
+  return status;
+}
+
+ExitStatus fail(ExitStatus status, const char* message) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "%s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace fuser::tools
+
+int main(int count, char** arguments) {
+  namespace tools = fuser::tools;
+  try {
+    return tools::dispatch(count, arguments);
+  } catch (const fuser::InputError& error) {
+    return tools::fail(tools::kBadInput, error.what());
+  } catch (const std::bad_alloc&) {
+    return tools::fail(tools::kBadInput, "this graph does not fit in this machine's memory");
+  } catch (const std::exception& error) {
+    return tools::fail(tools::kInternalFault, error.what());
+  }
+}
