@@ -107,7 +107,7 @@ class NodeEvaluator {
     if (operand.op == Op::kLiteral) {
       element = convert(operand.attributes.get<Number>(Key::kValue), entry);
     } else {
-      if (operand.type.dtype == entry) type = held(entry);
+      if (operand.type.dtype == entry && node_.op != Op::kCast) type = held(entry);
       element = read_as(operands_[index], broadcast_position(operands_[index], position), type);
     }
     return convert(element, type, held(arithmetic_type(node_.operand_type)));
