@@ -113,6 +113,7 @@ Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> in
 
 std::string element_text(Element element, DType type) {
   if (!is_float(type)) return std::to_string(element.integer);
+  if (std::isnan(element.real)) return "nan";
   return type == DType::kF64 ? fmt::format("{}", element.real) : fmt::format("{}", static_cast<float>(element.real));
 }
 
