@@ -1,0 +1,129 @@
+// The extension fuser._core. fuser/_core.pyi describes it.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "codegen/source.h"
+#include "ir/text.h"
+#include "logging/log.h"
+#include "python/core/function.h"
+
+namespace fuser::python {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+void bind_graph(nb::module_& module) {
+  nb::class_<Location>(module, "Location")
+      .def(nb::init<>())
+      .def("__init__",
+           [](Location* self, std::string file, int line) {
+             new (self) Location{std::make_shared<const std::string>(std::move(file)), line};
+           })
+      .def("__str__", &Location::text);
+
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<>())
+      .def("add_line", &parse_line)
+      .def("type_of", [](const Graph& graph, NodeId id) {
+        if (id < 0 || id >= graph.size()) throw nb::index_error();
+        const Node& node = graph[id];
+        nb::list sizes;
+        for (Extent extent : node.type.shape) sizes.append(extent.hint());
+        return nb::make_tuple(name_of(node.type.dtype), node.device.index, nb::tuple(sizes));
+      });
+}
+
+void bind_program(nb::module_& module) {
+  nb::enum_<Executor>(module, "Executor")
+      .value("CUDA", Executor::kCuda)
+      .value("EMULATOR", Executor::kEmulator)
+      .value("REFERENCE", Executor::kReference);
+  module.def("find_executor", &find_executor);
+  module.def("executor_from_environment", &executor_from_environment);
+
+  nb::class_<Schedule>(module, "Schedule")
+      .def("json", &schedule_json)
+      .def("sources",
+           [](const Schedule& schedule) {
+             std::vector<std::string> sources;
+             for (const Step& step : schedule.steps) {
+               if (!step.is_listed()) continue;
+               sources.push_back(step.kind == Step::Kind::kKernel ? generate(schedule, step).text() : "");
+             }
+             return sources;
+           })
+      .def("boundary_locations", [](const Schedule& schedule) {
+        std::vector<std::string> locations;
+        for (const Boundary& boundary : schedule.boundaries) {
+          locations.push_back(schedule.graph[boundary.consumer].location.text());
+        }
+        return locations;
+      });
+
+  nb::class_<Program>(module, "Program")
+      .def(nb::new_([](const Graph& graph, Executor executor, const std::optional<std::string>& gpu, bool fuse) {
+             ProgramOptions options{.executor = executor, .schedule = {.fuse = fuse}};
+             if (gpu) options.gpu = find_gpu(*gpu);
+             return std::make_shared<Program>(graph, options);
+           }),
+           "graph"_a, "executor"_a, "gpu"_a.none(), "fuse"_a)
+      .def("text", [](const Program& program) { return graph_text(program.graph()); })
+      .def("schedule", &Program::schedule);
+}
+
+void bind_function(nb::module_& module) {
+  nb::class_<Function>(module, "Function")
+      .def(
+          "__init__",
+          [](Function* self, std::shared_ptr<Program> program, std::vector<int> inputs, std::vector<int> dims,
+             std::vector<int> outputs, nb::object prologue, const nb::dict& library, std::vector<nb::object> allocators,
+             nb::object owner) {
+            Function function{std::move(program),    std::move(inputs),   std::move(dims),
+                              std::move(outputs),    std::move(prologue), {},
+                              std::move(allocators), std::move(owner)};
+            for (const auto& [name, callable] : library) {
+              function.library[nb::cast<std::string>(name)] = nb::borrow(callable);
+            }
+            new (self) Function(std::move(function));
+          },
+          "program"_a, "inputs"_a, "dims"_a, "outputs"_a, "prologue"_a.none(), "library"_a, "allocators"_a, "owner"_a)
+      .def("call_boxed", &Function::call_boxed);
+
+  nb::class_<DirectFunction>(module, "DirectFunction")
+      .def(nb::init<Function, std::vector<int>, nb::object>(), "function"_a, "mutated"_a, "eager"_a)
+      .def("__call__", &DirectFunction::operator());
+}
+
+void bind_log(nb::module_& module) {
+  module.def("configure_log", [](std::string channels, std::string text_path, std::string trace_path) {
+    log::configure({std::move(channels), std::move(text_path), std::move(trace_path)});
+  });
+  module.def("set_rank", &log::set_rank);
+  module.def("log_fallback", [](const std::string& target, const std::string& reason, const Location& location) {
+    FUSER_LOG(
+        kFallback, kNormal, "fallback",
+        fmt::format("{} runs in PyTorch: {}{}", target, reason, location.file ? " (" + location.text() + ")" : ""),
+        {{"operator", target}, {"reason", reason}, {"location", location.text()}});
+  });
+}
+
+}  // namespace
+}  // namespace fuser::python
+
+NB_MODULE(_core, module) {
+  using namespace fuser::python;  // NOLINT(google-build-using-namespace)
+  // Dynamo keeps compiled functions until the process ends.
+  nb::set_leak_warnings(false);
+  nb::exception<fuser::InputError>(module, "InputError", PyExc_RuntimeError);
+  nb::exception<fuser::InternalError>(module, "InternalError", PyExc_RuntimeError);
+  nb::exception<OverlapError>(module, "OverlapError", PyExc_RuntimeError);
+  bind_graph(module);
+  bind_program(module);
+  bind_function(module);
+  bind_log(module);
+}

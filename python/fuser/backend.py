@@ -1,0 +1,188 @@
+"""The torch.compile backend. The package's entry point registers `compile_graph` as "fuser"."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from fuser import _core, aot, nvrtc
+from fuser.lowering import Placement, UnsupportedError, decompositions, operators_in, translate
+from fuser.lowering.library import leaves
+from fuser.program import Program, forget_programs
+from fuser.tensors import allocators
+
+Compiled = Callable[..., Any]
+
+# They tune Inductor. Taking them lets a program change its backend and nothing else.
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The `options` of torch.compile."""
+
+    executor: str | None = None  # as FUSER_EXECUTOR
+    gpu: str | None = None  # the GPU to plan for
+    fuse: bool = True
+
+    @staticmethod
+    def parse(mode: str | None, options: Mapping[str, Any] | None) -> "Options":
+        if mode is not None and mode not in _MODES:
+            raise _core.InputError(f"unknown mode '{mode}'; there are {', '.join(_MODES)}")
+        known = [field.name for field in fields(Options)]
+        if unknown := [name for name in options or {} if name not in known]:
+            raise _core.InputError(f"unknown option '{unknown[0]}'; there are {', '.join(known)}")
+        return Options(**(options or {}))
+
+
+def compile_graph(
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Compiled:
+    settings = Options.parse(mode, options)
+    chosen = _core.find_executor(settings.executor) if settings.executor else _core.executor_from_environment()
+    executor = _core.Executor.CUDA if chosen is None else chosen
+    placement = Placement.ACTUAL if executor == _core.Executor.CUDA else Placement.STAND_IN
+    return Compilation(module, settings, executor, placement).run(example_inputs)
+
+
+# torch.compiler.reset() calls this. The garbage collector would take an unknown time to do the same.
+compile_graph.reset = forget_programs  # type: ignore[attr-defined]
+
+
+def uses_gpu(module: torch.fx.GraphModule) -> bool:
+    examples = leaves([node.meta.get("example_value", node.meta.get("val")) for node in module.graph.nodes])
+    return any(isinstance(example, torch.Tensor) and example.is_cuda for example in examples)
+
+
+class _AliasedInputsError(Exception):
+    pass
+
+
+class Compilation:
+    """Compiles one of Dynamo's graphs: AOTAutograd makes an inference graph of it, or a forward and a backward one."""
+
+    def __init__(
+        self, module: torch.fx.GraphModule, options: Options, executor: _core.Executor, placement: Placement
+    ) -> None:
+        self.programs: list[Program] = []
+        self._module = module
+        self._options = options
+        self._executor = executor
+        self._placement = placement
+        self._names = [_readable(node.name) for node in module.graph.find_nodes(op="placeholder")]
+        self._direct: Compiled | None = None
+        self._has_stores = False
+
+    def run(self, example_inputs: Sequence[Any]) -> Compiled:
+        if self._placement is Placement.ACTUAL and not uses_gpu(self._module):
+            return self._in_pytorch(self._module, "it has no tensor on a GPU")
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            _core.set_rank(torch.distributed.get_rank())
+        try:
+            wrapped: Compiled = aot_autograd(
+                inference_compiler=self._inference,
+                fw_compiler=self._forward,
+                bw_compiler=self._backward,
+                partition_fn=min_cut_rematerialization_partition,
+                decompositions=decompositions(),
+                keep_inference_input_mutations=True,
+            )(self._module, example_inputs)
+        except _AliasedInputsError:
+            # AOTAutograd would bake the inputs' offsets into the graph, and nothing guards those.
+            return self._in_pytorch(self._module, "an input that it writes to shares memory with another")
+        if self._direct is not None and aot.takes_plain_arguments(self._module, example_inputs):
+            return self._direct
+        return _or_else(wrapped, self._module) if self._has_stores else wrapped
+
+    def _inference(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
+        plain = aot.has_plain_arguments(module, len(self._names))
+        function, calls_pytorch = self._compile(module, aot.returned_arguments() if plain else {})
+        if function is None:
+            return _boxed(module)
+        # PyTorch's operators rely on the wrapper to turn off autograd and autocast.
+        if plain and not calls_pytorch and aot.wrapper_is_idle():
+            self._direct = _core.DirectFunction(function, aot.visibly_mutated_arguments(), self._module)
+        return _marked_boxed(function.call_boxed)
+
+    def _forward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
+        function, _ = self._compile(module, {})
+        return _boxed(module) if function is None else _marked_boxed(function.call_boxed)
+
+    def _backward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
+        function, _ = self._compile(module, {})
+        if function is None:
+            return _boxed(module)
+        return _marked_boxed(_or_else(function.call_boxed, _boxed(module)))
+
+    def _compile(self, module: torch.fx.GraphModule, returned: Mapping[int, int]) -> tuple[_core.Function | None, bool]:
+        """Nothing if the whole graph is left to PyTorch; and whether the function calls any of its operators."""
+        if aot.has_merged_arguments(module):
+            raise _AliasedInputsError
+        names = {position: self._names[index] for position, index in aot.argument_indices(module).items()}
+        try:
+            translation = translate(module, self._placement, names, returned)
+        except UnsupportedError as error:
+            self._in_pytorch(module, str(error))
+            return None, True
+        for fallback in translation.fallbacks:
+            _core.log_fallback(fallback.operator, fallback.reason, fallback.location)
+        on_gpu = self._executor == _core.Executor.CUDA
+        if on_gpu:
+            nvrtc.load()
+        core = _core.Program(translation.graph, self._executor, self._options.gpu, self._options.fuse)
+        self.programs.append(Program(core, [fallback.operator for fallback in translation.fallbacks]))
+        self._has_stores |= translation.has_stores
+        function = _core.Function(
+            program=core,
+            inputs=translation.inputs,
+            dims=translation.dims,
+            outputs=translation.outputs,
+            prologue=translation.prologue,
+            library=translation.library,
+            allocators=allocators(on_gpu),
+            owner=self.programs[-1],
+        )
+        return function, bool(translation.library)
+
+    def _in_pytorch(self, module: torch.fx.GraphModule, reason: str) -> Compiled:
+        _core.log_fallback("the whole graph", reason, _core.Location())
+        self.programs.append(Program(None, operators_in(module.graph)))
+        module.meta["fuser_program"] = self.programs[-1]  # which so lives as long as what runs
+        return module
+
+
+def _readable(placeholder: str) -> str:
+    """Dynamo's "l_params_0_" as "params_0"."""
+    name = re.sub(r"^[lg]_(self_)?|(?<=_)(modules|parameters|buffers)_", "", placeholder, flags=re.IGNORECASE)
+    return name.strip("_") or placeholder
+
+
+def _or_else(compiled: Compiled, eager: Compiled) -> Compiled:
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except _core.OverlapError:
+            pass
+        return eager(*arguments)
+
+    return call
+
+
+def _marked_boxed(function: Callable[[list[Any]], Any]) -> Compiled:
+    def call(arguments: list[Any]) -> Any:
+        return function(arguments)
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def _boxed(module: torch.fx.GraphModule) -> Compiled:
+    return _marked_boxed(lambda arguments: module(*arguments))

@@ -1,0 +1,20 @@
+"""From a functional ATen graph to the IR."""
+
+from fuser.lowering import (  # noqa: F401  (each fills in its part of the table of rules)
+    activations,
+    creation,
+    foreach,
+    indexing,
+    losses,
+    norms,
+    pointwise,
+    reductions,
+    views,
+)
+from fuser.lowering.decompositions import decompositions
+from fuser.lowering.devices import Placement
+from fuser.lowering.library import Fallback, operators_in
+from fuser.lowering.scalars import UnsupportedError
+from fuser.lowering.translate import Translation, translate
+
+__all__ = ["Fallback", "Placement", "Translation", "UnsupportedError", "decompositions", "operators_in", "translate"]

@@ -1,0 +1,109 @@
+"""Rules for activation functions, softmax, and their gradients."""
+
+import math
+
+import torch
+
+from fuser.lowering.pointwise import clamped
+from fuser.lowering.rules import aten, formula, rule
+from fuser.lowering.scalars import Scalar
+from fuser.lowering.value import Value, apply, where
+
+_SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+
+
+def _gelu_tanh(x: Value, square: Value) -> Value:
+    return apply("tanh", x * (square * (_SQRT_2_OVER_PI * _GELU_CUBIC) + _SQRT_2_OVER_PI))
+
+
+def _normal_cdf(x: Value) -> Value:
+    return apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5
+
+
+@formula(aten.gelu)
+def gelu(x: Value, approximate: str = "none") -> Value:
+    return x * (_gelu_tanh(x, x * x) * 0.5 + 0.5 if approximate == "tanh" else _normal_cdf(x))
+
+
+@formula(aten.gelu_backward)
+def gelu_backward(grad: Value, x: Value, approximate: str = "none") -> Value:
+    square = x * x
+    if approximate != "tanh":
+        return grad * (_normal_cdf(x) + x * apply("exp", square * -0.5) * (0.5 * _SQRT_2_OVER_PI))
+    tanh = _gelu_tanh(x, square)
+    half_slope = square * (1.5 * _SQRT_2_OVER_PI * _GELU_CUBIC) + 0.5 * _SQRT_2_OVER_PI
+    return grad * (tanh * 0.5 + 0.5 + x * (1 - tanh * tanh) * half_slope)
+
+
+@formula(aten.silu)
+def silu(x: Value) -> Value:
+    return x * apply("sigmoid", x)
+
+
+@formula(aten.silu_backward)
+def silu_backward(grad: Value, x: Value) -> Value:
+    sigmoid = apply("sigmoid", x)
+    return grad * sigmoid * (1 + x * (1 - sigmoid))
+
+
+@formula(aten.sigmoid_backward)
+def sigmoid_backward(grad: Value, y: Value) -> Value:
+    return grad * (1 - y) * y
+
+
+@formula(aten.tanh_backward)
+def tanh_backward(grad: Value, y: Value) -> Value:
+    return grad * (1 - y * y)
+
+
+@rule(aten.threshold_backward)
+def threshold_backward(grad: Value, x: Value, threshold: Scalar) -> Value:
+    return where(x <= threshold, 0, grad)
+
+
+@rule(aten.hardtanh)
+def hardtanh(x: Value, min_val: float = -1, max_val: float = 1) -> Value:
+    return clamped(x, min_val, max_val) if x.dtype.is_floating_point else clamped(x, int(min_val), int(max_val))
+
+
+@formula(aten.leaky_relu)
+def leaky_relu(x: Value, negative_slope: Scalar = 0.01) -> Value:
+    return where(x > 0, x, x * negative_slope)
+
+
+@rule(aten.native_dropout_backward)
+def dropout_backward(grad: Value, mask: Value, scale: Scalar) -> Value:
+    return grad.widened() * mask * scale
+
+
+def _below_peak(x: Value, axes: list[int]) -> Value:
+    return x if 0 in x.shape else x - x.reduce("amax", axes, keepdim=True)
+
+
+@formula(aten._softmax)
+def softmax(x: Value, dim: int, half_to_float: bool = False) -> Value:
+    weights = apply("exp", _below_peak(x, x.axes(dim)))
+    return weights / weights.reduce("sum", x.axes(dim), keepdim=True)
+
+
+@rule(aten._safe_softmax)
+def safe_softmax(x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+    x = x.to(dtype).widened()
+    return where(x.eq(-math.inf).reduce("all", x.axes(dim), keepdim=True), 0, softmax(x, dim))
+
+
+@formula(aten._log_softmax)
+def log_softmax(x: Value, dim: int, half_to_float: bool) -> Value:
+    shifted = _below_peak(x, x.axes(dim))
+    return shifted - apply("log", apply("exp", shifted).reduce("sum", x.axes(dim), keepdim=True))
+
+
+@formula(aten._softmax_backward_data)
+def softmax_backward(grad: Value, y: Value, dim: int, input_dtype: torch.dtype) -> Value:
+    return y * (grad - (grad * y).reduce("sum", y.axes(dim), keepdim=True))
+
+
+@formula(aten._log_softmax_backward_data)
+def log_softmax_backward(grad: Value, y: Value, dim: int, input_dtype: torch.dtype) -> Value:
+    return grad - apply("exp", y) * grad.reduce("sum", y.axes(dim), keepdim=True)
