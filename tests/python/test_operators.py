@@ -1,0 +1,148 @@
+"""Each rule against eager. A row is a function of the tensors that `operands` makes."""
+
+import inspect
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from checks import assert_call_matches, assert_gradients_match, assert_matches_eager, compile_with_fuser, unfused
+
+aten = torch.ops.aten
+
+UNARY = """
+    neg abs sign sgn relu floor ceil trunc round frac reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid
+    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma isnan isinf isfinite signbit logical_not
+    square nan_to_num
+"""
+BINARY = """
+    add sub mul div maximum minimum fmod remainder floor_divide atan2 hypot copysign pow eq ne lt le gt ge logical_and
+    logical_or logical_xor fmax fmin
+"""
+INTEGER = (
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift fmod remainder floor_divide pow div"
+)
+UNARY_OPS, BINARY_OPS, INTEGER_OPS = (
+    [getattr(torch, name) for name in ops.split()] for ops in (UNARY, BINARY, INTEGER)
+)
+
+
+def operands(fn, device):
+    available = {
+        "x": torch.randn(3, 4, 6),
+        "y": torch.randn(3, 4, 6),
+        "row": torch.randn(6),
+        "bias": torch.randn(6),
+        "matrix": torch.randn(5, 4),
+        "channel": torch.rand(4) + 0.5,
+        "shift": torch.randn(4),
+        "image": torch.randn(2, 4, 3, 5).contiguous(memory_format=torch.channels_last),
+        "scalar": torch.tensor(1.5),
+        "special": torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -2.5, 0.5]),
+        "whole": torch.randint(-9, 9, (3, 4, 6), dtype=torch.int32),
+        "small": torch.randint(1, 5, (6,), dtype=torch.int8),
+        "mask": torch.rand(4, 6) > 0.5,
+        "index": torch.randint(3, (2, 5)),
+        "labels": torch.tensor([3, 0, -100, 1, 1]),
+        "empty": torch.empty(0, 6),
+    }
+    return [available[name].to(device) for name in inspect.signature(fn).parameters]
+
+
+def with_running_statistics(image, channel, shift):
+    mean, variance = shift.clone(), channel.clone()
+    return F.batch_norm(image, mean, variance, training=True), mean, variance
+
+
+WITH_GRADIENTS = {
+    "alpha": lambda x, row: (torch.add(x, row, alpha=2), torch.sub(x, row, alpha=0.5), torch.rsub(x, row), 3 - x),
+    "powers": lambda channel: [channel**exponent for exponent in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7)] + [2**channel],
+    "clamp": lambda x, row: (x.clamp(-0.5, 0.5), x.clamp(min=row), x.clamp_max(0.1), F.hardtanh(x), F.relu6(x)),
+    "ternary": lambda x, y, row: (x.addcmul(y, row, value=2), x.addcdiv(y, row), x.lerp(y, 0.7), x.lerp(y, row)),
+    "select": lambda x, y, mask: (torch.where(mask, x, y), torch.where(mask, x, 2), x.masked_fill(mask, -1)),
+    "gelu": lambda x: (F.gelu(x), F.gelu(x, approximate="tanh")),
+    "activations": lambda x: (F.silu(x), x.sigmoid(), x.tanh(), x.relu(), F.leaky_relu(x, 0.2)),
+    "decomposed": lambda x: (F.elu(x), F.softplus(x), F.mish(x), F.hardswish(x), F.glu(x), F.logsigmoid(x)),
+    "softmax": lambda x: (x.softmax(-1), x.softmax(0), x.log_softmax(1), x.logsumexp(2)),
+    "sums": lambda x: (x.sum(), x.sum((0, 2), keepdim=True), x.mean(), x.mean(-1), x.amax(1), x.amin((0, 1))),
+    "variance": lambda x: (x.var(), x.std(1), *torch.var_mean(x, (0, 2), correction=0), *torch.std_mean(x, 0)),
+    "vector_norm": lambda x: [x.norm(), *(torch.linalg.vector_norm(x, order, 1) for order in (1, 3, math.inf))],
+    "layer_norm": lambda x, row, bias: (F.layer_norm(x, [6], row, bias), F.layer_norm(x, [4, 6])),
+    "rms_norm": lambda x, row: (F.rms_norm(x, [6], row, 1e-6), F.rms_norm(x, [4, 6], eps=1e-3)),
+    "group_norm": lambda x, channel, shift: (F.group_norm(x, 2, channel, shift), F.group_norm(x, 4)),
+    "batch_norm": lambda image, channel, shift: F.batch_norm(image, None, None, channel, shift, training=True),
+    "batch_norm_eval": lambda image, channel, shift: F.batch_norm(image, shift.detach(), channel.detach(), channel),
+    "nll": lambda matrix, labels: [F.cross_entropy(matrix, labels, reduction=r) for r in ("none", "mean", "sum")],
+    "nll_weighted": lambda matrix, labels, channel: F.nll_loss(matrix, labels, channel.detach()),
+    "nll_2d": lambda image, index: F.nll_loss(image.contiguous(), index[:, None].expand(2, 3, 5)),
+    "losses": lambda x, y: (F.mse_loss(x, y), F.smooth_l1_loss(x, y), F.binary_cross_entropy_with_logits(x, y)),
+    "reshapes": lambda x: [v * 2 for v in (x.view(-1), x.permute(2, 0, 1).reshape(6, -1), x[:1].squeeze(), x.mT)],
+    "slices": lambda x: [v * 2 for v in (x[1], x[:, -1], x[..., 1:5], x[..., ::4], x[:, -3:9:2], x[None, :, None])],
+    "splits": lambda x: [v * 2 for v in (*x.split(4, 2), *x.split([1, 3], 1), *x.unbind(), *x.chunk(2))],
+    "repeats": lambda row, x: (row.expand(2, 6) * 2, x.repeat(2, 1, 2, 1), x.flip(0, 2), x.roll(2, 1)),
+    "cat": lambda x, y, row, empty: (torch.cat([x, y], 1), torch.stack([x, y], -1), torch.cat([row[None], empty])),
+    "pad": lambda x: (F.pad(x, (1, 2)), F.pad(x, (-1, 2, 3, -2), value=1.5)),
+    "triangles": lambda x: (x.tril(), x.triu(1)),
+}
+
+FORWARD_ONLY = {
+    "unary": lambda special: [op(special) for op in UNARY_OPS],
+    "binary": lambda special: [op(special[:, None], special) for op in BINARY_OPS],
+    "integers": lambda whole, small: [op(whole, small) for op in INTEGER_OPS] + [~whole, whole**2, whole.sin()],
+    "promotion": lambda whole, small, mask, scalar: (whole * 0.5, small + scalar, mask + 1, whole.add(small, alpha=99)),
+    "casts": lambda x: [x.to(t) for t in (torch.bool, torch.int8, torch.int64, torch.half, torch.double)],
+    "layouts": lambda image: (image.contiguous(), image.clone(), image + 1, torch.zeros_like(image), image.float()),
+    "fills": lambda x, scalar: (x.new_ones(2), torch.full_like(x, 3), x.clone().fill_(scalar), x.clone().zero_()),
+    "ranges": lambda x: [torch.arange(*bounds, device=x.device) for bounds in ((5,), (9, 2, -3), (0.5, 2, 0.25))],
+    "constants": lambda row: (row * torch.tensor(2.5), row[:2] + torch.tensor([1, 2], device=row.device)),
+    "positions": lambda x: (x.argmax(), x.argmin(1, keepdim=True), *x.max(2), *x.min(0), x.max(), *x.aminmax()),
+    "tests": lambda mask, whole: (mask.any(), mask.all(0), whole.any((0, 1)), mask.sum(), whole.count_nonzero(1)),
+    "products": lambda x, small: (x.prod(1), small.prod(), small.sum(dtype=torch.int8), x.sum(0, dtype=torch.double)),
+    "zero_dim": lambda scalar: (scalar.sum(0), scalar.softmax(0), scalar.expand(3) + 1, scalar.amax()),
+    "nothing": lambda empty: (empty.sum(0), empty.softmax(0), empty.mean(1), F.pad(empty, (0, 0, 1, 1)), empty.exp()),
+    "embedding": lambda matrix, index: (F.embedding(index, matrix), F.embedding(index[0, 0], matrix)),
+    "gathers": lambda x, matrix, index: (matrix.gather(0, index.T), x.index_select(1, index[0])),
+    "indexing": lambda x, index: (x[index], x[:, index - 2], x[index, index[0] - 3], x[index, :, index + 1]),
+    "assignment": lambda x, y, row: (x.slice_scatter(y[:, :2], 1, 1, None, 2), x.select_scatter(y[0], 0, -1)),
+    "resampling": lambda image: (
+        F.interpolate(image, scale_factor=2),
+        F.interpolate(image, (5, 4), mode="bilinear"),
+        F.pad(image.contiguous(), (1, 2, 1, 0), mode="reflect"),
+        F.adaptive_avg_pool2d(image, 1),
+    ),
+    "running_statistics": with_running_statistics,
+    "lists": lambda x, row, scalar: (
+        torch._foreach_add([x, row], [x, row], alpha=2),
+        torch._foreach_mul([x, row], [2.0, 3.0]),
+        torch._foreach_div([x, row], scalar),
+        torch._foreach_pow(2.0, [x, row]),
+        torch._foreach_addcmul([x, row], [x, row], [x, row], [0.5, 2]),
+        torch._foreach_clamp_min([x, row], 0),
+        torch._foreach_norm([x, row], 1),
+        torch._foreach_exp([x, row]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", [*WITH_GRADIENTS, *FORWARD_ONLY])
+def test_forward(name, device):
+    fn = (WITH_GRADIENTS | FORWARD_ONLY)[name]
+    assert_matches_eager(fn, *operands(fn, device), **unfused(device))
+
+
+@pytest.mark.parametrize("name", WITH_GRADIENTS)
+def test_backward(name, device):
+    fn = WITH_GRADIENTS[name]
+    assert_gradients_match(fn, *operands(fn, device), **unfused(device))
+
+
+@pytest.mark.parametrize("name", ["gelu", "activations", "softmax", "layer_norm", "ternary", "vector_norm"])
+def test_narrow_floats_are_rounded_once(name, device):
+    fn = WITH_GRADIENTS[name]
+    args = [operand.bfloat16() for operand in operands(fn, device)]
+
+    def in_float32(*narrow):
+        return [result.bfloat16() for result in fn(*(operand.float() for operand in narrow))]
+
+    assert_call_matches(compile_with_fuser(fn, **unfused(device)), in_float32, args)
