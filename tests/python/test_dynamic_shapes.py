@@ -46,7 +46,8 @@ def test_sizes_reach_pytorchs_operators(device):
 @pytest.mark.parametrize("numbers", [(3, 4, 50), (0.5, 2.0, -1.25)])
 def test_a_changing_number_compiles_once(numbers, device):
     def fn(x, number):
-        return x * number + number
+        scaled = torch.add(x * number, number, alpha=2).sub(x, alpha=number)
+        return scaled.addcmul(x, x, value=-number).clamp(max=number)
 
     compiled = compile_with_fuser(fn, dynamic=True)
     for number in numbers:

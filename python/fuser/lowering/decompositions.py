@@ -6,6 +6,7 @@ from typing import Any
 
 from torch._decomp import get_decompositions
 
+from fuser.lowering import float_arguments
 from fuser.lowering.rules import aten
 
 _ACTIVATIONS = """
@@ -33,4 +34,4 @@ _NORMS = "cudnn_batch_norm cudnn_batch_norm_backward"
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     names = " ".join((_ACTIVATIONS, _ARITHMETIC, _REDUCTIONS, _LOSSES, _MOVEMENT, _NORMS)).split()
-    return get_decompositions([getattr(aten, name) for name in names])
+    return get_decompositions([getattr(aten, name) for name in names]) | float_arguments.DECOMPOSITIONS
