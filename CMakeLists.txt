@@ -35,7 +35,9 @@ endfunction()
 
 add_subdirectory(logging)
 add_subdirectory(ir)
-
+add_subdirectory(scheduler)
+add_subdirectory(codegen)
+add_subdirectory(runtime)
 add_subdirectory(diagnose)
 if(TARGET fuser_runtime)
   add_subdirectory(tools)

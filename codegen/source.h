@@ -13,9 +13,8 @@ struct Word {
   enum class Kind : uint8_t {
     kPointer,     // to the memory of `node`
     kScratch,     // to scratch buffer `scratch` of the step
-    kHostScalar,  // the value of `node`, on the host: a double for floats, else a 64-bit integer
-    kInteger,     // `extent`
-    kBits,        // `extent`, which holds a constant's bits
+    kHostScalar,  // the value of `node`, which is on the host, in its arithmetic type
+    kInteger,     // `extent`, which may also be the bits of a constant
   };
 
   Kind kind;
@@ -27,10 +26,13 @@ struct Word {
 struct LaunchSource {
   std::string function;
   std::string source;  // complete: it includes no header
+  std::string key;     // a hash that is equal for sources that differ only in the graph's names
   Extent blocks;
   int threads;
   int cluster;
   int shared_bytes;
+  bool overlaps;      // it may begin while the launch before it ends
+  bool synchronizes;  // its threads exchange values
   std::vector<Word> arguments;
 };
 

@@ -359,6 +359,13 @@ Dims dims_of(const Node& node, int rank) {
   return dims;
 }
 
+Extent reduced_count(const Graph& graph, const Node& reduction) {
+  const TensorType& source = graph[reduction.operands[0]].type;
+  Extent count = 1;
+  for (int dim : dims_of(reduction, source.rank())) count = count * source.shape[dim];
+  return count;
+}
+
 Extent slice_start(const Node& slice, Extent extent) {
   return clamp_position(slice.attributes.extent(Key::kStart), extent);
 }

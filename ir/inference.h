@@ -16,6 +16,9 @@ bool has_value(const Node& node);
 int dim_of(const Node& node, int rank);
 Dims dims_of(const Node& node, int rank);
 
+// The number of elements that a reduction makes one of.
+Extent reduced_count(const Graph& graph, const Node& reduction);
+
 // The first element that a slice takes, after clamping.
 Extent slice_start(const Node& slice, Extent extent);
 

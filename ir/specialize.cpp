@@ -45,7 +45,7 @@ Graph specialize(const Graph& graph, const Binding& binding, bool symbolic) {
     const Node& old = graph[id];
     try {
       Node node{old.op, old.operands, old.attributes.substituted(dims), old.name, old.location};
-      if (node.op == Op::kInput && !binding.strides.empty()) {
+      if (node.op == Op::kInput && !binding.strides.empty() && old.type.dtype != DType::kOpaque) {
         const Extents& shape = node.attributes.get<TensorType>(Key::kType).shape;
         node.attributes.set(Key::kStrides, to_numbers(stride_formulas(shape, binding.strides[result.inputs().size()])));
       }

@@ -8,8 +8,43 @@
 
 namespace fuser {
 
-// Runs a program on tensors in host memory, copying them to the GPU and back under the cuda executor. Library calls
-// go to `call_builtin_library`. The given inputs are not changed. `dims` is as for Program::run.
+// A caller with memory of its own, on the default stream. Library calls go to `call_builtin_library`.
+class PlainCaller : public Caller {
+ public:
+  // Copies the inputs, to the GPU under the cuda executor.
+  PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims);
+
+  // May be repeated; a repeat reuses the memory.
+  void run();
+  // On the host.
+  Evaluation results();
+
+  void begin(int slots) override;
+  void* stream(Device /*device*/) override { return nullptr; }
+  void* allocate(const Placed& tensor) override;
+  void release(int /*slot*/) override {}
+  void call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
+                    std::span<const int> indices, std::span<void*> addresses) override;
+  void deliver(const Placed& output) override { outputs_.push_back(view(output)); }
+
+ private:
+  struct Held {
+    Tensor tensor;
+    Device device;  // the host, unless `tensor.data` is in a GPU's memory
+  };
+
+  Held make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device) const;
+  Held view(const Placed& placed) const;
+  static Tensor download(const Held& held);
+  static void upload(const Held& held, const Tensor& from);
+
+  Program& program_;
+  std::vector<int64_t> dims_;
+  std::vector<Held> slots_;
+  std::vector<Held> outputs_;
+};
+
+// Runs a program once with a PlainCaller. The given inputs are not changed. `dims` is as for Program::run.
 Evaluation run_on_host_tensors(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims = {});
 
 }  // namespace fuser

@@ -34,6 +34,7 @@ struct ProgramOptions {
 };
 
 class Executable;
+struct Frame;
 
 // A graph, compiled on demand for each class of sizes, strides and alignment that calls bring. Threads may share it.
 class Program {
@@ -52,12 +53,24 @@ class Program {
   std::shared_ptr<const Schedule> schedule();
 
  private:
-  std::shared_ptr<Executable> specialization(std::span<const Argument> inputs, std::span<const int64_t> dims);
+  // A dim is the extent of an input along an axis.
+  struct DimSource {
+    size_t dim;
+    size_t input;
+    size_t axis;
+  };
+
+  Gpu gpu() const;
+  std::shared_ptr<Executable> compile(std::span<const Argument> inputs, Frame& frame);
+  std::shared_ptr<Executable> specialization(std::span<const Argument> inputs, Frame& frame);
 
   const Graph graph_;
   const ProgramOptions options_;
   const int number_;
+  const std::vector<int64_t> usual_dims_;
+  std::vector<DimSource> sources_;
   std::mutex mutex_;
+  std::shared_ptr<const Schedule> usual_schedule_;
   std::vector<std::shared_ptr<Executable>> executables_;  // the most recently used last
   int specializations_ = 0;
 };

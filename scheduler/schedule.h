@@ -30,6 +30,7 @@ struct Step {
   double predicted_us = 0;
   std::vector<std::shared_ptr<const Plan>> plans;  // of a kernel: several when independent ones are packed
 
+  int launches() const;
   // Whether users see it among the kernels.
   bool is_listed() const { return kind == Kind::kKernel || kind == Kind::kHost; }
 };
@@ -58,7 +59,8 @@ struct Schedule {
 };
 
 struct ScheduleOptions {
-  bool fuse = true;  // without it, each operation is a step
+  bool fuse = true;                    // without it, each operation is a step
+  std::vector<int> misaligned_inputs;  // the positions of inputs that do not start on a multiple of 16 bytes
 };
 
 // Simplifies a specialized graph, fuses it in rounds and plans each kernel. Writes the `fusion`, `schedule` and `ir`

@@ -1,0 +1,12 @@
+# Writes `header` into the build folder, with the text of each file as a constant: NAME FILE NAME FILE ...
+function(fuser_embed header)
+  set(text "#pragma once\n\n#include <string_view>\n\nnamespace fuser::embedded {\n")
+  while(ARGN)
+    list(POP_FRONT ARGN name file)
+    file(READ ${PROJECT_SOURCE_DIR}/${file} contents)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+    string(APPEND text "constexpr std::string_view ${name} = R\"embedded(${contents})embedded\";\n")
+  endwhile()
+  string(APPEND text "}\n")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/${header} CONTENT "@text@" @ONLY)
+endfunction()

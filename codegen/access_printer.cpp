@@ -1,0 +1,219 @@
+#include "codegen/access_printer.h"
+
+#include <absl/container/btree_map.h>
+
+#include <algorithm>
+
+namespace fuser {
+
+AccessPrinter::AccessPrinter(const Stage& stage, Draft& draft, ValuePrinter& values)
+    : stage_(stage), body_(stage.body), mapping_(stage.mapping), draft_(draft), values_(values) {}
+
+void AccessPrinter::for_steps(uint32_t variables, const std::function<void()>& print) {
+  if ((variables & kColumnBits) == 0) return print();
+  const Spread& columns = mapping_.columns;
+  if (columns.steps > 1) draft_.line("#pragma unroll");
+  values_.open(columns.steps > 1 ? fmt::format("for (int step = 0; step < {}; ++step)", columns.steps) : "");
+  draft_.line("const Index column = {}{};", columns.loops ? "turn_column" : "own_column",
+              columns.steps > 1 ? fmt::format(" + {} * step", columns.threads) : "");
+  if (values_.checks_columns) {
+    draft_.line("const Index first_column = {};", values_.index(stage_.column.without(kColumnLane)));
+    draft_.line("const bool column_ok = first_column < columns;");
+  }
+  print();
+  values_.close();
+}
+
+void AccessPrinter::for_lanes(uint32_t variables, const std::function<void()>& print) {
+  int loops = 0;
+  for (const auto& [name, lanes, bit] : {std::tuple("row_lane", mapping_.rows.lanes, kRowLaneBit),
+                                         std::tuple("column_lane", mapping_.columns.lanes, kColumnLaneBit)}) {
+    if ((variables & bit) == 0 || lanes == 1) continue;
+    draft_.line("#pragma unroll");
+    values_.open(fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", name, lanes));
+    ++loops;
+  }
+  print();
+  for (; loops > 0; --loops) values_.close();
+}
+
+std::string AccessPrinter::subscripts(uint32_t variables) const {
+  return fmt::format("{}{}{}", (variables >> kColumn & 1) != 0 && mapping_.columns.steps > 1 ? "[step]" : "",
+                     (variables & kRowLaneBit) != 0 && mapping_.rows.lanes > 1 ? "[row_lane]" : "",
+                     (variables & kColumnLaneBit) != 0 && mapping_.columns.lanes > 1 ? "[column_lane]" : "");
+}
+
+std::string AccessPrinter::extents(uint32_t variables) const {
+  std::string text;
+  for (const auto& [variable, count] :
+       {std::pair(kColumn, mapping_.columns.steps), std::pair(kRowLane, mapping_.rows.lanes),
+        std::pair(kColumnLane, mapping_.columns.lanes)}) {
+    if ((variables >> variable & 1) != 0 && count > 1) text += fmt::format("[{}]", count);
+  }
+  return text;
+}
+
+std::string AccessPrinter::address(int buffer, const Access& access) {
+  const std::string pointer = fmt::format("in_global({})", values_.pointer(buffer));
+  return access.start == Index() ? pointer : fmt::format("{} + ({})", pointer, values_.index(access.start));
+}
+
+std::string AccessPrinter::wanted(const Access& access, uint32_t variables, ValueId mask) {
+  return values_.inside(with_vectors(variables) & ~access.lanes) +
+         (mask == kNoValue ? "" : " && " + values_.value(mask));
+}
+
+std::optional<std::pair<std::string, std::string>> AccessPrinter::lane_bounds(const Access& access) const {
+  auto scaled = [&](const std::string& count, int lanes) {
+    return lanes == access.elements ? count : fmt::format("({}) * {}", count, access.elements / lanes);
+  };
+  if (stage_.ragged_columns && (access.lanes & kColumnLaneBit) != 0) {
+    return std::pair(stage_.work.peeled ? "-first_column" : "Index(0)",
+                     scaled("columns - first_column", mapping_.columns.lanes));
+  }
+  if (stage_.ragged_rows && (access.lanes & kRowLaneBit) != 0) {
+    return std::pair("Index(0)", scaled(fmt::format("rows - {} * row", mapping_.rows.lanes), mapping_.rows.lanes));
+  }
+  return std::nullopt;
+}
+
+// Every peeled row has ragged ends. Only those of the whole tensor need care: elsewhere a load may take in neighbours.
+std::optional<std::pair<std::string, std::string>> AccessPrinter::readable_bounds(ValueId load) {
+  const Access& access = stage_.loads[load];
+  if (!stage_.work.peeled || access.width != access.elements || access.lanes == 0) return lane_bounds(access);
+  const int buffer = body_.values[load].buffer;
+  const std::string span = values_.size(fmt::format("span{}", buffer), body_.buffers[buffer].span);
+  return std::pair("Index(0)", fmt::format("Index({} - ({}))", span, values_.index(access.start)));
+}
+
+std::string AccessPrinter::staging_slot(ValueId load) {
+  std::string slot = mapping_.staged_rows > 1 ? "shelf" : "0";
+  if (mapping_.columns.loops)
+    slot = mapping_.staged_rows > 1 ? fmt::format("(shelf * {} + turn)", mapping_.staged_turns) : "turn";
+  if (mapping_.columns.steps > 1) slot = fmt::format("({} * {} + step)", slot, mapping_.columns.steps);
+  return fmt::format("{} + {} * {}", values_.name(load, "staged"), slot,
+                     mapping_.threads() * stage_.loads[load].elements);
+}
+
+int AccessPrinter::declare_staging(int offset) {
+  int bytes = 0;
+  for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
+    if (!stage_.loads[id].staged) continue;
+    const DType type = body_.values[id].type;
+    const int elements = stage_.loads[id].elements;
+    draft_.line("{0}* const {1} = ({0}*)(shared_memory() + {2}) + {3} * threadIdx.x;", memory_type(type),
+                values_.name(id, "staged"), offset + bytes, elements);
+    bytes += mapping_.staged_rows * mapping_.staged_turns * mapping_.columns.steps * mapping_.threads() * elements *
+             size_of(type);
+  }
+  return bytes;
+}
+
+void AccessPrinter::start_copies() {
+  for_steps(kColumnBits, [&] {
+    for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
+      const Access& access = stage_.loads[id];
+      if (!access.staged) continue;
+      const Value& value = body_.values[id];
+      const auto bounds = readable_bounds(id);
+      draft_.line("stage<{}, {}>({}, {}, {}, {}{});", access.elements, access.width, staging_slot(id),
+                  values_.pointer(value.buffer), address(value.buffer, access),
+                  bounds ? bounds->second : std::to_string(access.elements),
+                  as_argument(wanted(access, value.variables, kNoValue)));
+    }
+  });
+}
+
+void AccessPrinter::declare_load(ValueId id) {
+  const Value& value = body_.values[id];
+  const Access& access = stage_.loads[id];
+  const Buffer& buffer = body_.buffers[value.buffer];
+  const uint32_t varies = with_vectors(value.variables) & ~access.lanes;
+  const std::string type = buffer.partial ? values_.state_type(buffer.node)
+                                          : fmt::format("Vector<{}, {}>", memory_type(value.type), access.elements);
+  const std::string name = values_.name(id, "in");
+  draft_.line("{} {}{};", type, name, extents(varies));
+  values_.define(id, buffer.partial
+                         ? name + subscripts(varies)
+                         : fmt::format("get({}{}, {})", name, subscripts(varies), values_.index(access.offset)));
+}
+
+void AccessPrinter::issue_load(ValueId id) {
+  const Value& value = body_.values[id];
+  const Access& access = stage_.loads[id];
+  const std::string target = values_.name(id, "in") + subscripts(with_vectors(value.variables) & ~access.lanes);
+  if (access.staged)
+    return draft_.line("{} = load<{}, {}>({});", target, access.elements, access.width, staging_slot(id));
+  const std::string condition = wanted(access, value.variables, value.mask);
+  const std::string source = address(value.buffer, access);
+  if (body_.buffers[value.buffer].partial)
+    return draft_.line("if ({}) {} = *({});", as_condition(condition), target, source);
+  if (const auto bounds = readable_bounds(id)) {
+    return draft_.line("{} = load_part<{}, {}>({}, {}, {}{});", target, access.elements, access.width, source,
+                       bounds->first, bounds->second, as_argument(condition));
+  }
+  draft_.line("{} = load<{}, {}>({}{});", target, access.elements, access.width, source, as_argument(condition));
+}
+
+void AccessPrinter::load(std::span<const ValueId> needed, bool by_column) {
+  // A load whose address needs other loads comes in a later wave. In a wave, loads with the same loops share them.
+  absl::flat_hash_map<ValueId, int> waves;
+  absl::btree_map<int, absl::btree_map<uint32_t, std::vector<ValueId>>> batches;
+  for (ValueId id : needed) {
+    const Value& value = body_.values[id];
+    int wave = 0;
+    for (ValueId other : body_.needs(value)) wave = std::max(wave, waves[other]);
+    const bool chosen = value.kind == Value::Kind::kLoad && ((value.variables & kColumnBits) != 0) == by_column &&
+                        !values_.is_known(id);
+    waves[id] = wave + (chosen ? 1 : 0);
+    if (chosen) batches[wave][value.variables & ~stage_.loads[id].lanes & (kRowLaneBit | kColumnLaneBit)].push_back(id);
+  }
+  for (const auto& [wave, by_lanes] : batches) {
+    for (const auto& [lanes, loads] : by_lanes) {
+      for (ValueId id : loads) declare_load(id);
+    }
+    for_steps(by_column ? kColumnBits : 0, [&, &batch = by_lanes] {
+      for (const auto& [lanes, loads] : batch) {
+        for_lanes(lanes, [&, &ids = loads] {
+          for (ValueId id : ids) issue_load(id);
+        });
+      }
+    });
+  }
+}
+
+void AccessPrinter::finish_store(const StageStore& store, const std::string& values) {
+  const Access& access = store.access;
+  std::string condition = wanted(access, store.once_per_row ? kRowBits : kRowBits | kColumnBits, store.mask);
+  if (store.once_per_row) condition += " && leads_row";
+  const std::string target = address(store.buffer, access);
+  if (const auto bounds = lane_bounds(access)) {
+    return draft_.line("store_part<{}>({}, {}, {}, {}{});", access.width, target, values, bounds->first, bounds->second,
+                       as_argument(condition));
+  }
+  draft_.line("store<{}>({}, {}{});", access.width, target, values, as_argument(condition));
+}
+
+void AccessPrinter::store(std::span<const StageStore* const> stores, uint32_t variables,
+                          const std::function<void()>& print_lane) {
+  const uint32_t lanes = variables & (kRowLaneBit | kColumnLaneBit);
+  auto array = [&](const StageStore& store) {
+    return values_.name(store.value, fmt::format("out{}_", &store - stage_.stores.data()));
+  };
+  auto element = [&](const StageStore& store) { return array(store) + subscripts(lanes & ~store.access.lanes); };
+  for (const StageStore* store : stores) {
+    const DType type = body_.buffers[store->buffer].dtype;
+    draft_.line("{} {}{}[{}];", register_type(type), array(*store), extents(lanes & ~store->access.lanes),
+                store->access.elements);
+  }
+  for_lanes(lanes, [&] {
+    print_lane();
+    for (const StageStore* store : stores) {
+      draft_.line("{}[{}] = {};", element(*store), values_.index(store->access.offset), values_.value(store->value));
+    }
+  });
+  for (const StageStore* store : stores)
+    for_lanes(lanes & ~store->access.lanes, [&] { finish_store(*store, element(*store)); });
+}
+
+}  // namespace fuser

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "codegen/value_printer.h"
+
+namespace fuser {
+
+// Prints the unrolled loops over a thread's steps and lanes, and the loads and stores in them.
+class AccessPrinter {
+ public:
+  AccessPrinter(const Stage& stage, Draft& draft, ValuePrinter& values);
+
+  // Runs `print` inside the loop over the steps, with `column` defined, if `variables` has a column's.
+  void for_steps(uint32_t variables, const std::function<void()>& print);
+  // The same for the loops over the lanes among `variables`.
+  void for_lanes(uint32_t variables, const std::function<void()>& print);
+  // "[step][row_lane]" and the like, or those extents, for an array that varies with `variables`.
+  std::string subscripts(uint32_t variables) const;
+  std::string extents(uint32_t variables) const;
+
+  // Declares and issues the loads among `needed`, all of them before any is used. `by_column` picks those that vary
+  // along a row, or those that do not.
+  void load(std::span<const ValueId> needed, bool by_column);
+  // Starts the copies of a turn's staged loads into shared memory.
+  void start_copies();
+  // Declares where they go, from `offset` on, and returns the bytes that it takes.
+  int declare_staging(int offset);
+
+  // One step of stores: `print_lane` comes first in the loop over the lanes.
+  void store(std::span<const StageStore* const> stores, uint32_t variables, const std::function<void()>& print_lane);
+
+ private:
+  std::string address(int buffer, const Access& access);
+  std::string wanted(const Access& access, uint32_t variables, ValueId mask);
+  // "first, last" of the lanes that may be touched, unless that is all of them.
+  std::optional<std::pair<std::string, std::string>> lane_bounds(const Access& access) const;
+  std::optional<std::pair<std::string, std::string>> readable_bounds(ValueId load);
+  std::string staging_slot(ValueId load);
+  void declare_load(ValueId id);
+  void issue_load(ValueId id);
+  void finish_store(const StageStore& store, const std::string& values);
+
+  const Stage& stage_;
+  const Body& body_;
+  const Mapping& mapping_;
+  Draft& draft_;
+  ValuePrinter& values_;
+};
+
+}  // namespace fuser

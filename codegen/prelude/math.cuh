@@ -1,0 +1,91 @@
+// Conversions, and the short forms of functions for values that end up in narrow floats.
+
+//@ u8
+using u8 = unsigned char;
+
+//@ i8
+using i8 = signed char;
+
+//@ i64
+using i64 = long long;
+
+//@ bf16
+struct bf16 {
+  static constexpr bool kIsTopOfFloat = true;
+  unsigned short code;
+};
+inline float widen(bf16, unsigned word, int slot) { return as_float(slot == 0 ? word << 16 : word & 0xffff0000); }
+inline unsigned narrow(bf16, float low, float high) { return to_bf16_pair(low, high); }
+
+//@ f16
+struct f16 {
+  static constexpr bool kIsTopOfFloat = false;
+  unsigned short code;
+};
+inline float widen(f16, unsigned word, int slot) { return from_f16(word >> 16 * slot); }
+inline unsigned narrow(f16, float low, float high) { return to_f16_pair(low, high); }
+
+//@ f8e4m3
+struct f8e4m3 {
+  static constexpr bool kIsTopOfFloat = false;
+  unsigned char code;
+};
+inline float widen(f8e4m3, unsigned word, int slot) { return from_e4m3(word >> 8 * slot); }
+inline unsigned narrow(f8e4m3, float low, float high) { return to_e4m3_pair(low, high); }
+
+//@ f8e5m2
+struct f8e5m2 {
+  static constexpr bool kIsTopOfFloat = false;
+  unsigned char code;
+};
+inline float widen(f8e5m2, unsigned word, int slot) { return from_f16((word >> 8 * slot & 0xff) << 8); }
+inline unsigned narrow(f8e5m2, float low, float high) { return to_e5m2_pair(low, high); }
+
+//@ round_to
+template <class T>
+inline float round_to(float value) {
+  const unsigned pair = narrow(T(), 0.0f, value);
+  // Above a zero, a bf16 already has the bits of its float.
+  return T::kIsTopOfFloat ? as_float(pair) : widen(T(), pair, 1);
+}
+
+//@ approximate_exp
+// The square reaches the denormal results that the instruction would flush.
+inline float approximate_exp(float a) {
+  const float root = rough_exp2(a * 0.72134752f);
+  return root * root;
+}
+
+//@ approximate_sigmoid
+inline float approximate_sigmoid(float a) { return 0.25f * rough_reciprocal(rough_exp2(fma(a, -1.44269504f, -2.0f)) + 0.25f); }
+
+//@ approximate_tanh
+inline float approximate_tanh(float a) {
+  const float far = fma(-2.0f, rough_reciprocal(rough_exp2(a * 2.88539008f) + 1.0f), 1.0f);
+  return fabs(a) < 0.0078125f ? a : far;
+}
+
+//@ checked_index
+template <class Index>
+inline Index checked_index(long long index, Index extent, bool wanted) {
+  if (index >= 0 && index < extent) return Index(index);
+  if (wanted) fail("an index is out of range");
+  return 0;
+}
+
+//@ floor_quotient
+template <class Index>
+inline Index floor_quotient(Index numerator, Index divisor) {
+  return (numerator < 0 ? numerator - (divisor - 1) : numerator) / divisor;
+}
+
+//@ find_entry
+// The last entry that starts at or before `block`.
+template <int kEntries>
+inline int find_entry(const long long (&first_blocks)[kEntries], int block) {
+  int entry = 0;
+  for (int count = kEntries; count > 1; count -= count / 2) {
+    if (int(first_blocks[entry + count / 2]) <= block) entry += count / 2;
+  }
+  return entry;
+}

@@ -1,0 +1,148 @@
+// Vectors: N elements in the words that memory holds them in, moved kWidth elements at a time.
+
+//@ Vector
+template <class T, int N>
+struct Vector {
+  unsigned words[(N * sizeof(T) + 3) / 4];
+};
+template <int kBytes>
+struct alignas(kBytes) Chunk {
+  unsigned words[kBytes / 4];
+};
+template <class T>
+constexpr bool kIsNarrowFloat = requires { T::kIsTopOfFloat; };
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+//@ get
+template <class T, int N>
+inline auto get(const Vector<T, N>& vector, int lane) {
+  const unsigned word = vector.words[lane * sizeof(T) / 4];
+  const int slot = lane * sizeof(T) % 4 / sizeof(T);
+  if constexpr (sizeof(T) == 8) {
+    const unsigned long long bits = word | (unsigned long long)vector.words[2 * lane + 1] << 32;
+    if constexpr (kSame<T, double>) return as_double(bits);
+    else return (long long)bits;
+  } else if constexpr (kIsNarrowFloat<T>) {
+    return widen(T(), word, slot);
+  } else if constexpr (kSame<T, float>) {
+    return as_float(word);
+  } else if constexpr (kSame<T, bool>) {
+    return (word & 0xffU << 8 * slot) != 0;
+  } else {
+    return int(T(word >> 8 * sizeof(T) * slot));
+  }
+}
+
+//@ pack
+template <class T, class Value, int N>
+inline Vector<T, N> pack(const Value (&values)[N]) {
+  Vector<T, N> vector = {};
+#pragma unroll
+  for (int lane = 0; lane < N; lane += kIsNarrowFloat<T> ? 2 : 1) {
+    unsigned long long bits;
+    if constexpr (kIsNarrowFloat<T>) bits = narrow(T(), values[lane], lane + 1 < N ? values[lane + 1] : 0.0f);
+    else if constexpr (kSame<T, float> || kSame<T, double>) bits = bits_of(values[lane]);
+    else bits = values[lane] & ~0ULL >> (64 - 8 * sizeof(T));
+    vector.words[lane * sizeof(T) / 4] |= unsigned(bits) << lane * sizeof(T) % 4 * 8;
+    if constexpr (sizeof(T) == 8) vector.words[2 * lane + 1] = bits >> 32;
+  }
+  return vector;
+}
+
+//@ read_chunk
+template <int kWidth, class T, int N>
+inline void read_chunk(Vector<T, N>& vector, const void* start, int lane) {
+  constexpr int kBytes = kWidth * sizeof(T);
+  const int byte = lane * sizeof(T);
+  const char* address = (const char*)start + byte;
+  if constexpr (kBytes < 4) {
+    const unsigned bits = kBytes == 1 ? *(const unsigned char*)address : *(const unsigned short*)address;
+    vector.words[byte / 4] |= bits << byte % 4 * 8;
+  } else {
+    const Chunk<kBytes> chunk = *(const Chunk<kBytes>*)address;
+#pragma unroll
+    for (int word = 0; word < kBytes / 4; ++word) vector.words[byte / 4 + word] = chunk.words[word];
+  }
+}
+
+//@ write_chunk
+template <int kWidth, class T, int N>
+inline void write_chunk(const Vector<T, N>& vector, T* start, int lane) {
+  constexpr int kBytes = kWidth * sizeof(T);
+  const int byte = lane * sizeof(T);
+  if constexpr (kBytes == 1) {
+    *(unsigned char*)(start + lane) = vector.words[byte / 4] >> byte % 4 * 8;
+  } else if constexpr (kBytes == 2) {
+    *(unsigned short*)(start + lane) = vector.words[byte / 4] >> byte % 4 * 8;
+  } else {
+    Chunk<kBytes> chunk;
+#pragma unroll
+    for (int word = 0; word < kBytes / 4; ++word) chunk.words[word] = vector.words[byte / 4 + word];
+    *(Chunk<kBytes>*)(start + lane) = chunk;
+  }
+}
+
+//@ load
+// What is not wanted is zero.
+template <int N, int kWidth, class T>
+inline Vector<T, N> load(const T* address, bool wanted = true) {
+  Vector<T, N> vector = {};
+#pragma unroll
+  for (int lane = 0; lane < N; lane += kWidth) {
+    if (wanted) read_chunk<kWidth>(vector, address, lane);
+  }
+  return vector;
+}
+
+//@ load_part
+// Touches only the lanes in [first, last).
+template <int N, int kWidth, class T, class Index>
+inline Vector<T, N> load_part(const T* address, Index first, Index last, bool wanted = true) {
+  const bool whole = first <= 0 && last >= N;
+  Vector<T, N> vector = load<N, kWidth>(address, wanted && whole);
+  if (wanted && !whole) {
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+      if (lane >= first && lane < last) read_chunk<1>(vector, address, lane);
+    }
+  }
+  return vector;
+}
+
+//@ store
+template <int kWidth, class T, class Value, int N>
+inline void store(T* address, const Value (&values)[N], bool wanted = true) {
+  const Vector<T, N> vector = pack<T>(values);
+#pragma unroll
+  for (int lane = 0; lane < N; lane += kWidth) {
+    if (wanted) write_chunk<kWidth>(vector, address, lane);
+  }
+}
+
+//@ store_part
+template <int kWidth, class T, class Value, int N, class Index>
+inline void store_part(T* address, const Value (&values)[N], Index first, Index last, bool wanted = true) {
+  const bool whole = first <= 0 && last >= N;
+  store<kWidth>(address, values, wanted && whole);
+  if (wanted && !whole) {
+    const Vector<T, N> vector = pack<T>(values);
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+      if (lane >= first && lane < last) write_chunk<1>(vector, address, lane);
+    }
+  }
+}
+
+//@ stage
+// Starts to copy the lanes below `last` into shared memory. `safe` is any address that may be read.
+template <int N, int kWidth, class T, class Index>
+inline void stage(T* slot, const T* safe, const T* address, Index last, bool wanted = true) {
+#pragma unroll
+  for (int lane = 0; lane < N; lane += kWidth) {
+    const int valid = !wanted || last <= lane ? 0 : last - lane < kWidth ? int(last - lane) : kWidth;
+    copy_async<kWidth * sizeof(T)>(slot + lane, valid > 0 ? address + lane : safe, valid * sizeof(T));
+  }
+}

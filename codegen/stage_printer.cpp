@@ -1,0 +1,362 @@
+#include "codegen/stage_printer.h"
+
+#include <algorithm>
+
+#include "codegen/access_printer.h"
+
+namespace fuser {
+namespace {
+
+using Kind = Value::Kind;
+constexpr uint32_t kAllBits = kRowBits | kColumnBits;
+
+class StagePrinter {
+ public:
+  StagePrinter(const Graph& graph, const Stage& stage, bool packed, PrintedStage& printed)
+      : graph_(graph),
+        stage_(stage),
+        body_(stage.body),
+        mapping_(stage.mapping),
+        draft_(printed.draft),
+        shared_bytes_(printed.shared_bytes),
+        values_(graph, stage, draft_),
+        accesses_(stage, draft_, values_) {
+    auto is_exact = [&](Extent extent, const Spread& spread) {
+      if (!extent.is_constant() || !spread.blocks.is_constant()) return false;
+      const int64_t covered = spread.tile() * spread.blocks.hint();
+      const bool fixed_turns = &spread == &mapping_.columns && mapping_.staged_turns > 0;
+      const int64_t turns = !spread.loops ? 1 : fixed_turns ? mapping_.staged_turns : extent.hint() / covered;
+      return (!packed || extent == 1) && covered * turns == extent.hint();
+    };
+    values_.checks_rows =
+        !is_exact(stage.work.rows, mapping_.rows) || (mapping_.rows.loops && mapping_.staged_rows > 1);
+    values_.checks_columns = stage.work.peeled || !is_exact(stage.work.columns, mapping_.columns);
+  }
+
+  void run() {
+    place_thread();
+    if (mapping_.clustered) draft_.line("cluster_started();");
+    if (mapping_.staged_turns > 0) start_fetching();
+    if (mapping_.rows.loops) prepare_row_loop();
+    for (ValueId id : reductions_over(kRowBits))
+      declare_state(id, fmt::format("{}[{}]", accesses_.extents(1U << kColumn), mapping_.columns.lanes));
+    for (ValueId id : reductions_over(kAllBits)) declare_state(id, "[1]");
+    print_rows();
+    finish_across();
+    finish_all();
+  }
+
+ private:
+  std::vector<ValueId> reductions_over(uint32_t variables) const {
+    std::vector<ValueId> found;
+    for (ValueId id = 0; id < std::ssize(body_.values); ++id) {
+      if (body_.values[id].kind == Kind::kReduce && body_.values[id].reduced == variables) found.push_back(id);
+    }
+    return found;
+  }
+
+  void place_thread() {
+    const bool rows_fast = stage_.work.rows_fast;
+    const Spread& rows = mapping_.rows;
+    const Spread& columns = mapping_.columns;
+    draft_.line("const Index rows = {}, columns = {};", values_.size("rows", stage_.work.rows),
+                values_.size("columns", stage_.work.columns));
+    auto split = [&](std::string_view what, std::string_view source, bool by_rows, const std::string& fast,
+                     bool only_fast) {
+      const std::string_view first = by_rows ? "row" : "column";
+      const std::string_view second = by_rows ? "column" : "row";
+      if (only_fast) return draft_.line("const Index {0}_{2} = {3}, {1}_{2} = 0;", first, second, what, source);
+      draft_.line("const Index {0}_{2} = {3} % {4}, {1}_{2} = {3} / {4};", first, second, what, source, fast);
+    };
+    split("thread", "threadIdx.x", rows_fast, std::to_string((rows_fast ? rows : columns).threads),
+          (rows_fast ? columns : rows).threads == 1);
+    // The blocks of a cluster are neighbours.
+    const bool by_rows = columns.blocks == 1 || (rows_fast && !mapping_.clustered && rows.blocks != 1);
+    const bool only_fast = (by_rows ? columns : rows).blocks == 1;
+    split("block", "block", by_rows,
+          only_fast ? "" : fmt::format("unsigned({})", by_rows ? row_blocks() : column_blocks()), only_fast);
+    draft_.line("const Index own_column = {} * column_block + column_thread;", columns.threads * columns.steps);
+    if (std::ranges::any_of(stage_.stores, &StageStore::once_per_row)) {
+      draft_.line("const bool leads_row = column_thread == 0 && column_block == 0;");
+    }
+  }
+
+  std::string row_blocks() { return values_.size("row_blocks", mapping_.rows.blocks); }
+  std::string column_blocks() { return values_.size("column_blocks", mapping_.columns.blocks); }
+
+  void define_row(std::string_view round) {
+    const std::string block =
+        mapping_.rows.loops ? fmt::format("(row_block + {} * Index({}))", round, row_blocks()) : "row_block";
+    draft_.line("const Index row = {} * {} + row_thread;", mapping_.rows.threads, block);
+    if (values_.checks_rows) draft_.line("const bool row_ok = {} * row < rows;", mapping_.rows.lanes);
+    if (mapping_.staged_rows > 1) draft_.line("const int shelf = {} % {};", round, mapping_.staged_rows);
+  }
+
+  void for_turns(const std::function<void()>& print) {
+    const Spread& columns = mapping_.columns;
+    if (!columns.loops) return print();
+    const std::string stride = fmt::format("Index({}) * {}", column_blocks(), columns.threads * columns.steps);
+    const std::string more =
+        mapping_.staged_turns > 0
+            ? fmt::format("turn < {}", mapping_.staged_turns)
+            : fmt::format("{} * (own_column - column_thread + turn * {}) < columns{}", columns.lanes, stride,
+                          stage_.work.peeled ? fmt::format(" + {}", columns.lanes - 1) : "");
+    draft_.line("#pragma unroll 1");
+    values_.open(fmt::format("for (int turn = 0; {}; ++turn)", more));
+    draft_.line("const Index turn_column = own_column + turn * {};", stride);
+    print();
+    values_.close();
+  }
+
+  void start_fetching() {
+    shared_bytes_ += accesses_.declare_staging(shared_bytes_);
+    values_.open("auto fetch = [&](int round)");
+    define_row("round");
+    for_turns([&] { accesses_.start_copies(); });
+    draft_.line("commit_copies();");
+    values_.close(";");
+    if (mapping_.staged_rows > 1)
+      draft_.line("for (int round = 0; round < {}; ++round) fetch(round);", mapping_.staged_rows - 1);
+  }
+
+  // What is the same for every row is loaded once.
+  void prepare_row_loop() {
+    std::vector<ValueId> tables;
+    for (ValueId id = 0; id < std::ssize(body_.values) && !mapping_.columns.loops; ++id) {
+      const Value& value = body_.values[id];
+      const bool in_vectors = stage_.loads[id].lanes != 0 && !stage_.loads[id].staged;
+      if (in_vectors && (value.variables & kRowBits) == 0 && body_.needs(value).empty()) tables.push_back(id);
+    }
+    accesses_.load(tables, true);
+    await_cluster_start();
+  }
+
+  void await_cluster_start() {
+    if (mapping_.clustered && !std::exchange(cluster_has_started_, true)) draft_.line("cluster_wait();");
+  }
+
+  void print_rows() {
+    if (mapping_.rows.loops) {
+      values_.open(fmt::format("for (int round = 0; {} * (row_block + round * Index({})) < rows; ++round)",
+                               mapping_.rows.tile(), row_blocks()));
+    }
+    if (mapping_.staged_turns > 0)
+      draft_.line("fetch({});", mapping_.rows.loops ? fmt::format("round + {}", mapping_.staged_rows - 1) : "0");
+    define_row("round");
+    for (int phase = 0; phase < std::max(stage_.work.passes, 1); ++phase) print_phase(phase);
+    print_row_stores();
+    if (!mapping_.finishes_rows() && stage_.work.passes > 0) {
+      accesses_.for_lanes(kRowLaneBit,
+                          [&] { store_states(kColumnBits, "column_block", " && column_thread == 0", row_state()); });
+    }
+    if (mapping_.rows.loops) values_.close();
+  }
+
+  std::string row_state() const { return mapping_.rows.lanes > 1 ? "[row_lane]" : "[0]"; }
+
+  void declare_state(ValueId id, const std::string& extents) {
+    draft_.line("{} {}{};", values_.state_type(body_.values[id].node), values_.name(id, "state"), extents);
+  }
+
+  // Computes what does not vary along the row once, ahead of the loops that use it.
+  void hoist_row_values(std::span<const ValueId> roots) {
+    const std::vector<ValueId> needed = values_.unknown(roots);
+    accesses_.load(needed, false);
+    std::vector<ValueId> hoisted;
+    auto consider = [&](ValueId id) {
+      const Value& value = body_.values[id];
+      const bool is_named = value.kind != Kind::kConstant && value.kind != Kind::kHostScalar;
+      if ((value.variables & kColumnBits) != 0 || values_.is_known(id) || !is_named) return;
+      if (mapping_.rows.lanes == 1 || (value.variables & kRowLaneBit) == 0) {
+        values_.value(id);
+      } else if (std::ranges::count(hoisted, id) == 0) {
+        hoisted.push_back(id);
+      }
+    };
+    std::ranges::for_each(roots, consider);
+    for (ValueId id : needed) {
+      if ((body_.values[id].variables & kColumnBits) != 0)
+        std::ranges::for_each(body_.needs(body_.values[id]), consider);
+    }
+    if (hoisted.empty()) return;
+    for (ValueId id : hoisted) {
+      const Value& value = body_.values[id];
+      draft_.line("{} {}[{}];", value.kind == Kind::kChecked ? "Index" : register_type(value.type),
+                  values_.name(id, "row"), mapping_.rows.lanes);
+    }
+    accesses_.for_lanes(kRowLaneBit, [&] {
+      for (ValueId id : hoisted) draft_.line("{}[row_lane] = {};", values_.name(id, "row"), values_.value(id));
+    });
+    for (ValueId id : hoisted) values_.define(id, values_.name(id, "row") + "[row_lane]");
+  }
+
+  void accumulate(ValueId id) {
+    const Value& value = body_.values[id];
+    std::string state = values_.name(id, "state");
+    if (value.reduced == kColumnBits) {
+      state += row_state();
+    } else {
+      state += value.reduced == kAllBits
+                   ? "[0]"
+                   : accesses_.subscripts(1U << kColumn) + (mapping_.columns.lanes > 1 ? "[column_lane]" : "[0]");
+    }
+    const Value& element = body_.values[value.operands[0]];
+    const bool merges = element.kind == Kind::kLoad && body_.buffers[element.buffer].partial;
+    std::string arguments = values_.value(value.operands[0]);
+    if (value.operands.size() > 1) arguments += ", " + values_.value(value.operands[1]);
+    const std::string inside = values_.inside(value.reduced);
+    draft_.line("{}{}.{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), state,
+                merges ? "merge" : "add", arguments);
+  }
+
+  void print_phase(int phase) {
+    std::vector<ValueId> roots;
+    std::vector<ValueId> reductions;
+    std::vector<ValueId> along;
+    for (ValueId id = 0; id < std::ssize(body_.values); ++id) {
+      const Value& value = body_.values[id];
+      if (value.kind != Kind::kReduce || stage_.phases[id] != phase + (value.reduced == kColumnBits ? 1 : 0)) continue;
+      reductions.push_back(id);
+      if (value.reduced == kColumnBits) along.push_back(id);
+      roots.insert(roots.end(), value.operands.begin(), value.operands.end());
+    }
+    const std::vector<const StageStore*> stores =
+        stores_where(roots, [&](const StageStore& store) { return !store.once_per_row && store.phase == phase; });
+    if (roots.empty()) return;
+    if (stage_.work.passes > 1) draft_.line("// pass {} over the row", phase + 1);
+    hoist_row_values(roots);
+    for (ValueId id : along) declare_state(id, fmt::format("[{}]", mapping_.rows.lanes));
+    if (mapping_.staged_turns > 0 && phase == 0) draft_.line("await_copies<{}>();", mapping_.staged_rows - 1);
+    for_turns([&] {
+      accesses_.load(values_.unknown(roots), true);
+      accesses_.for_steps(kColumnBits, [&] {
+        accesses_.store(stores, kAllBits,
+                        [&] { std::ranges::for_each(reductions, [&](ValueId id) { accumulate(id); }); });
+      });
+    });
+    meet(along, "", mapping_.rows.lanes, mapping_.columns.threads, stage_.work.rows_fast ? mapping_.rows.threads : 1,
+         true);
+  }
+
+  template <class Predicate>
+  std::vector<const StageStore*> stores_where(std::vector<ValueId>& roots, Predicate chosen) const {
+    std::vector<const StageStore*> stores;
+    for (const StageStore& store : stage_.stores) {
+      if (!chosen(store)) continue;
+      stores.push_back(&store);
+      roots.push_back(store.value);
+    }
+    return stores;
+  }
+
+  void print_row_stores() {
+    std::vector<ValueId> roots;
+    const auto stores = stores_where(roots, [](const StageStore& store) { return store.once_per_row; });
+    if (stores.empty()) return;
+    accesses_.load(values_.unknown(roots), false);
+    accesses_.store(stores, kRowBits, [] {});
+  }
+
+  // In the loop over the rows, a buffer alternates with a twin, so that one barrier a round is enough.
+  std::string shared_buffer(ValueId reduction, int states, bool in_row_loop) {
+    const Node& node = graph_[body_.values[reduction].node];
+    const int bytes =
+        (states * state_words(node.op, node.operand_type) * 4 + kVectorBytes - 1) / kVectorBytes * kVectorBytes;
+    const bool alternates = in_row_loop && mapping_.rows.loops;
+    const int offset = std::exchange(shared_bytes_, shared_bytes_ + bytes * (alternates ? 2 : 1));
+    return fmt::format("shared_memory() + {}{}", offset, alternates ? fmt::format(" + round % 2 * {}", bytes) : "");
+  }
+
+  // Merges the states of `count` threads, `stride` apart. Returns whether that took shared memory.
+  bool meet(const std::vector<ValueId>& reductions, const std::string& subscript, int states, int count, int stride,
+            bool along) {
+    if (reductions.empty()) return false;
+    const std::string team = fmt::format("Team<{}, {}, {}>", count, stride, mapping_.threads());
+    const int warps = count / std::clamp(kWarpThreads / stride, 1, count);
+    const int teams = mapping_.threads() / count;
+    std::vector<std::string> buffers;
+    auto collect = [&](std::string_view parts) {
+      for (size_t place = 0; place < buffers.size(); ++place) {
+        draft_.line("{}::collect{}({}{}, {});", team, parts, values_.name(reductions[place], "state"), subscript,
+                    buffers[place]);
+      }
+      buffers.clear();
+    };
+    for (ValueId id : reductions) {
+      if (warps > 1) buffers.push_back(shared_buffer(id, states * warps * teams, along));
+      if (count > 1)
+        draft_.line("{}::publish({}{}{});", team, values_.name(id, "state"), subscript,
+                    warps > 1 ? ", " + buffers.back() : "");
+    }
+    if (warps > 1) draft_.line("__syncthreads();");
+    collect("");
+    if (!along || !mapping_.clustered) return warps > 1;
+    const auto blocks = static_cast<int>(mapping_.columns.blocks.hint());
+    await_cluster_start();
+    for (ValueId id : reductions) {
+      buffers.push_back(shared_buffer(id, states * blocks * teams, true));
+      draft_.line("publish_to_cluster<{}, {}, {}>({}, {}, column_block);", team, count, blocks,
+                  values_.name(id, "state"), buffers.back());
+    }
+    draft_.line("cluster_arrive();");
+    draft_.line("cluster_wait();");
+    collect(fmt::format("<{}>", blocks));
+    return true;
+  }
+
+  void store_state(const Partial& partial, std::string_view part, const std::string& condition,
+                   const std::string& subscript) {
+    const Value& value = body_.values[partial.value];
+    const std::string states = values_.size(fmt::format("states{}", partial.value), partial.states);
+    const std::string place = values_.index(value.index);
+    draft_.line("if ({}) {}[{} * i64({}) + {}] = {}{};", as_condition(values_.inside(value.variables) + condition),
+                values_.pointer(partial.buffer), part, states, place, values_.name(partial.value, "state"), subscript);
+  }
+
+  void store_states(uint32_t reduced, std::string_view part, const std::string& condition,
+                    const std::string& subscript) {
+    for (const Partial& partial : stage_.partials) {
+      if (body_.values[partial.value].reduced == reduced) store_state(partial, part, condition, subscript);
+    }
+  }
+
+  void finish_across() {
+    const std::vector<ValueId> across = reductions_over(kRowBits);
+    if (across.empty()) return;
+    const std::string step = accesses_.subscripts(1U << kColumn);
+    accesses_.for_steps(kColumnBits, [&] {
+      const bool shared = meet(across, step, mapping_.columns.lanes, mapping_.rows.threads,
+                               stage_.work.rows_fast ? 1 : mapping_.columns.threads, false);
+      accesses_.for_lanes(kColumnLaneBit, [&] {
+        store_states(kRowBits, "row_block", " && row_thread == 0",
+                     step + (mapping_.columns.lanes > 1 ? "[column_lane]" : "[0]"));
+      });
+      if (shared && !step.empty()) draft_.line("__syncthreads();");
+    });
+  }
+
+  void finish_all() {
+    meet(reductions_over(kAllBits), "", 1, mapping_.threads(), 1, false);
+    store_states(kAllBits, "block", " && threadIdx.x == 0", "[0]");
+  }
+
+  const Graph& graph_;
+  const Stage& stage_;
+  const Body& body_;
+  const Mapping& mapping_;
+  Draft& draft_;
+  int& shared_bytes_;
+  ValuePrinter values_;
+  AccessPrinter accesses_;
+  bool cluster_has_started_ = false;
+};
+
+}  // namespace
+
+PrintedStage print_stage(const Graph& graph, const Stage& stage, bool packed) {
+  PrintedStage printed;
+  StagePrinter(graph, stage, packed, printed).run();
+  return printed;
+}
+
+}  // namespace fuser

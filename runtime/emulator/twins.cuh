@@ -1,0 +1,82 @@
+// CUDA's built-ins and the helpers of codegen/prelude/ptx.cuh, for the host compiler. The emulator puts
+// ir/scalar_math.h and machine.h before this text, and a kernel's unchanged source after it.
+
+#define FUSER_EMULATOR
+#define __global__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define threadIdx machine->thread
+#define blockIdx machine->block
+#define memcpy __builtin_memcpy
+
+static EmulatedMachine* machine;
+
+#define FUSER_FUNCTION(name, ...)                                                     \
+  template <class... Rest>                                                            \
+  inline float name(float a, Rest... rest) { return __builtin_##name##f(a, rest...); } \
+  template <class... Rest>                                                            \
+  inline double name(double a, Rest... rest) { return __builtin_##name(a, rest...); }
+FUSER_FUNCTION(acos) FUSER_FUNCTION(acosh) FUSER_FUNCTION(asin) FUSER_FUNCTION(asinh) FUSER_FUNCTION(atan)
+FUSER_FUNCTION(atan2) FUSER_FUNCTION(atanh) FUSER_FUNCTION(ceil) FUSER_FUNCTION(copysign) FUSER_FUNCTION(cos)
+FUSER_FUNCTION(cosh) FUSER_FUNCTION(erf) FUSER_FUNCTION(erfc) FUSER_FUNCTION(exp) FUSER_FUNCTION(exp2)
+FUSER_FUNCTION(expm1) FUSER_FUNCTION(fabs) FUSER_FUNCTION(floor) FUSER_FUNCTION(fma) FUSER_FUNCTION(fmod)
+FUSER_FUNCTION(hypot) FUSER_FUNCTION(lgamma) FUSER_FUNCTION(log) FUSER_FUNCTION(log10) FUSER_FUNCTION(log1p)
+FUSER_FUNCTION(log2) FUSER_FUNCTION(pow) FUSER_FUNCTION(rint) FUSER_FUNCTION(round) FUSER_FUNCTION(sin)
+FUSER_FUNCTION(sinh) FUSER_FUNCTION(sqrt) FUSER_FUNCTION(tan) FUSER_FUNCTION(tanh) FUSER_FUNCTION(trunc)
+
+template <class T>
+inline T rsqrt(T a) { return 1 / __builtin_sqrt(a); }
+inline bool isinf(double a) { return __builtin_isinf(a); }
+
+inline float as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline double as_double(unsigned long long bits) { return __builtin_bit_cast(double, bits); }
+inline unsigned bits_of(float value) { return __builtin_bit_cast(unsigned, value); }
+inline unsigned long long bits_of(double value) { return __builtin_bit_cast(unsigned long long, value); }
+
+inline float flushed(float a) { return fabs(a) < 0x1p-126f ? copysign(0.0f, a) : a; }
+inline float rough_exp2(float a) { return flushed(exp2(a)); }
+inline float rough_reciprocal(float a) { return flushed(1 / flushed(a)); }
+inline float approximate_divide(float a, float b) { return a / b; }
+inline float approximate_sqrt(float a) { return sqrt(a); }
+
+template <int kExponentBits, int kFractionBits, bool kHasInfinity = true>
+inline unsigned to_pair(float low, float high) {
+  using Format = fuser::math::Minifloat<kExponentBits, kFractionBits, kHasInfinity>;
+  return Format::encode(bits_of(low)) | Format::encode(bits_of(high)) << (1 + kExponentBits + kFractionBits);
+}
+inline unsigned to_bf16_pair(float low, float high) { return to_pair<8, 7>(low, high); }
+inline unsigned to_f16_pair(float low, float high) { return to_pair<5, 10>(low, high); }
+inline unsigned to_e4m3_pair(float low, float high) { return to_pair<4, 3, false>(low, high); }
+inline unsigned to_e5m2_pair(float low, float high) { return to_pair<5, 2>(low, high); }
+inline float from_f16(unsigned short code) { return as_float(fuser::math::Minifloat<5, 10, true>::decode(code)); }
+inline float from_e4m3(unsigned short code) { return as_float(fuser::math::Minifloat<4, 3, false>::decode(code & 0xff)); }
+
+template <class T>
+inline T* in_global(T* address) { return address; }
+inline unsigned char* shared_memory() { return machine->shared; }
+inline unsigned shuffle_xor(unsigned word, int distance) { return machine->shuffle(word, distance); }
+inline void __syncthreads() { machine->sync_block(); }
+
+template <int kBytes>
+inline void copy_async(void* to, const void* from, int valid) {
+  if (((unsigned long)to | (unsigned long)from) % kBytes != 0) __builtin_trap();
+  __builtin_memset(to, 0, kBytes);
+  memcpy(to, from, valid);
+}
+inline void commit_copies() {}
+template <int kPending>
+inline void await_copies() {}
+
+inline void cluster_started() {}
+inline void cluster_arrive() {}
+inline void cluster_wait() { machine->sync_cluster(); }
+inline void store_in_block(int block, unsigned* address, unsigned word) {
+  *(unsigned*)(machine->shared_of(block) + ((unsigned char*)address - machine->shared)) = word;
+}
+
+inline void await_earlier_launch() {}
+inline void fail(const char* message) { machine->failure = message; }
+
+template <class Arguments>
+inline void call_kernel(void (*kernel)(Arguments), const void* arguments) { kernel(*(const Arguments*)arguments); }

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/specialize.h"
+#include "runtime/caller.h"
+#include "runtime/script.h"
+
+namespace fuser {
+
+// The memory that a call works in. It is kept from call to call, so that a call allocates nothing of its own.
+struct Frame {
+  std::vector<int64_t> dims;
+  std::vector<int64_t> storage;
+  std::span<const int64_t> table;
+  std::vector<std::byte*> addresses;  // by slot
+  std::vector<int64_t> scalars;
+  std::vector<int64_t> arguments;
+  std::vector<Tensor> tensors;
+  std::vector<Placed> placed;
+  std::vector<void*> results;
+  struct Range {
+    uintptr_t start;
+    uintptr_t end;
+    bool written;
+  };
+  std::vector<Range> ranges;
+};
+
+// A graph compiled for one class of calls.
+class Executable {
+ public:
+  // `graph` is specialized for the call. Without a target it is the reference executor.
+  Executable(const Graph& graph, const Gpu& gpu, const ScheduleOptions& options, const Target* target, int graph_number,
+             int number);
+
+  // Whether it serves these inputs and the frame's dims. If so, the frame is ready for `run`.
+  bool accepts(std::span<const Argument> inputs, Frame& frame) const;
+  // Why it does not.
+  std::string objection(std::span<const Argument> inputs, Frame& frame) const;
+  // As Program::run.
+  bool run(std::span<const Argument> inputs, Caller& caller, Frame& frame) const;
+
+  const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
+
+ private:
+  enum class Fit : uint8_t { kFits, kType, kStrides, kAlignment };
+  Fit fit(size_t position, const Argument& input, std::span<const int64_t> table) const;
+  bool stores_overlap(std::span<const Argument> inputs, Frame& frame) const;
+
+  std::shared_ptr<const Schedule> schedule_;
+  const Target* target_;
+  Script script_;
+  std::vector<bool> misaligned_;
+  std::vector<bool> written_;
+  bool has_stores_ = false;
+  int graph_number_;
+  int number_;
+};
+
+// Whether a kernel may take an input's address to be a multiple of 16.
+bool is_aligned(const Argument& input);
+
+}  // namespace fuser

@@ -1,0 +1,161 @@
+#include "runtime/program.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+
+#include "logging/log.h"
+#include "runtime/driver.h"
+#include "runtime/executable.h"
+
+namespace fuser {
+namespace {
+
+constexpr size_t kMaxSpecializations = 64;
+
+// A plan is right for any dims that pass its guards, and fast only near those that it was made for.
+void guard_magnitudes(const Graph& graph) {
+  for (const Symbols::Dim& dim : graph.symbols()->dims()) {
+    if (dim.extent.is_constant()) continue;
+    const int64_t low = int64_t{1} << (std::bit_width<uint64_t>(dim.extent.hint()) - 1) / 2 * 2;
+    assume_at_most(low, dim.extent);
+    assume_at_most(floor_div(dim.extent, 4), low - 1);
+  }
+}
+
+void verify_inputs(const Graph& graph, std::span<const int64_t> dims, std::span<const Argument> inputs) {
+  const std::vector<Extent> values(dims.begin(), dims.end());
+  for (size_t position = 0; position < inputs.size(); ++position) {
+    const Node& node = graph[graph.inputs()[position]];
+    const TensorType given{inputs[position].dtype, {inputs[position].sizes.begin(), inputs[position].sizes.end()}};
+    const TensorType declared = node.attributes.substituted(values).get<TensorType>(Key::kType);
+    if (given.dtype != declared.dtype || (given.dtype != DType::kOpaque && given != declared)) {
+      refuse_at(node.location,
+                fmt::format("{} is declared {}, and the call gives {}", node.name, declared.text(), given.text()));
+    }
+  }
+}
+
+int next_program_number() {
+  static std::atomic<int> next = 0;
+  return next++;
+}
+
+}  // namespace
+
+Executor find_executor(std::string_view name) {
+  if (name == "cuda") return Executor::kCuda;
+  if (name == "emulator") return Executor::kEmulator;
+  if (name == "reference") return Executor::kReference;
+  refuse("unknown executor '{}'; there are cuda, emulator and reference", name);
+}
+
+std::optional<Executor> executor_from_environment() {
+  const char* name = std::getenv("FUSER_EXECUTOR");
+  if (name == nullptr || *name == '\0') return std::nullopt;
+  return find_executor(name);
+}
+
+Program::Program(Graph graph, ProgramOptions options)
+    : graph_(std::move(graph)),
+      options_(std::move(options)),
+      number_(next_program_number()),
+      usual_dims_(usual_binding(graph_).dims) {
+  const auto& dims = graph_.symbols()->dims();
+  std::vector<bool> bound(dims.size());
+  for (size_t position = 0; position < graph_.inputs().size(); ++position) {
+    const TensorType& type = graph_[graph_.inputs()[position]].attributes.get<TensorType>(Key::kType);
+    for (size_t axis = 0; axis < type.shape.size() && type.dtype != DType::kOpaque; ++axis) {
+      const auto dim =
+          static_cast<size_t>(std::ranges::find(dims, type.shape[axis], &Symbols::Dim::extent) - dims.begin());
+      if (type.shape[axis].is_constant() || dim == dims.size() || bound[dim]) continue;
+      bound[dim] = true;
+      sources_.push_back({dim, position, axis});
+    }
+  }
+}
+
+Program::~Program() = default;
+
+Gpu Program::gpu() const {
+  if (options_.gpu) return *options_.gpu;
+  for (NodeId id = 0; id < graph_.size() && options_.executor == Executor::kCuda && has_gpu(); ++id) {
+    if (!graph_[id].device.is_host()) return describe_gpu(graph_[id].device);
+  }
+  return find_gpu("h100");
+}
+
+std::shared_ptr<Executable> Program::compile(std::span<const Argument> inputs, Frame& frame) {
+  const int number = specializations_++;
+  const log::GraphScope scope(number_, number);
+  Binding binding{frame.dims};
+  verify_inputs(graph_, frame.dims, inputs);
+  if (!executables_.empty()) {
+    const std::string why = executables_.back()->objection(inputs, frame);
+    FUSER_LOG(kCache, kNormal, "specialization", "a new specialization, since the last one does not serve: " + why,
+              {{"why", why}});
+  }
+  ScheduleOptions options = options_.schedule;
+  for (const Argument& input : inputs) {
+    if (!is_aligned(input)) options.misaligned_inputs.push_back(static_cast<int>(binding.strides.size()));
+    binding.strides.emplace_back(input.strides.begin(), input.strides.end());
+  }
+  const bool generates = options_.executor != Executor::kReference;
+  const Graph graph = specialize(graph_, binding, generates);
+  guard_magnitudes(graph);
+  const Target* target = !generates                             ? nullptr
+                         : options_.executor == Executor::kCuda ? &cuda_target()
+                                                                : &emulator_target();
+  auto executable = std::make_shared<Executable>(graph, gpu(), options, target, number_, number);
+  expect(executable->accepts(inputs, frame), "a specialization serves the call that it was made for");
+  return executable;
+}
+
+std::shared_ptr<Executable> Program::specialization(std::span<const Argument> inputs, Frame& frame) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::find_if(executables_.rbegin(), executables_.rend(),
+                                  [&](const auto& executable) { return executable->accepts(inputs, frame); });
+  if (found != executables_.rend()) {
+    std::rotate(executables_.rbegin(), found, found + 1);
+  } else {
+    executables_.push_back(compile(inputs, frame));
+    if (executables_.size() > kMaxSpecializations) executables_.erase(executables_.begin());
+  }
+  return executables_.back();
+}
+
+bool Program::run(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims) {
+  if (inputs.size() != graph_.inputs().size())
+    refuse("the graph has {} inputs, and the call gives {}", graph_.inputs().size(), inputs.size());
+  if (!dims.empty() && dims.size() != usual_dims_.size())
+    refuse("the graph has {} dims, and the call gives {}", usual_dims_.size(), dims.size());
+  // A library call may run another program on this thread.
+  thread_local std::vector<std::unique_ptr<Frame>> spare_frames;
+  if (spare_frames.empty()) spare_frames.push_back(std::make_unique<Frame>());
+  std::unique_ptr<Frame> frame = std::move(spare_frames.back());
+  spare_frames.pop_back();
+  const absl::Cleanup give_back = [&] { spare_frames.push_back(std::move(frame)); };
+
+  if (dims.empty()) dims = usual_dims_;
+  frame->dims.assign(dims.begin(), dims.end());
+  for (const auto& [dim, input, axis] : sources_) {
+    if (axis < inputs[input].sizes.size()) frame->dims[dim] = inputs[input].sizes[axis];
+  }
+  return specialization(inputs, *frame)->run(inputs, caller, *frame);
+}
+
+std::shared_ptr<const Schedule> Program::schedule() {
+  const std::lock_guard lock(mutex_);
+  if (!executables_.empty()) return executables_.back()->schedule();
+  if (usual_schedule_ == nullptr) {
+    const log::GraphScope scope(number_, specializations_++);
+    usual_schedule_ =
+        std::make_shared<Schedule>(make_schedule(specialize(graph_, {usual_dims_}), gpu(), options_.schedule));
+  }
+  return usual_schedule_;
+}
+
+}  // namespace fuser

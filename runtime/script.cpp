@@ -1,0 +1,222 @@
+#include "runtime/script.h"
+
+#include <algorithm>
+
+#include "ir/inference.h"
+#include "logging/log.h"
+
+namespace fuser {
+namespace {
+
+class ScriptWriter {
+ public:
+  ScriptWriter(const Schedule& schedule, const Target* target)
+      : schedule_(schedule),
+        graph_(schedule.graph),
+        target_(target),
+        slots_(graph_.size(), -1),
+        exposed_(graph_.size()) {}
+
+  Script run() {
+    for (NodeId id : graph_.outputs()) exposed_[graph_.base(id)] = true;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (NodeId operand : graph_[id].operands)
+        exposed_[graph_.base(operand)] = exposed_[graph_.base(operand)] || graph_[id].op == Op::kExtern;
+    }
+    for (NodeId id : graph_.inputs()) slots_[id] = new_slot();
+    for (NodeId id : graph_.inputs()) script_.inputs.push_back(place(id));
+    if (target_ == nullptr) {
+      write_unfused();
+    } else {
+      write_steps();
+    }
+    for (NodeId id : graph_.outputs()) script_.outputs.push_back(place(id));
+    add_releases();
+    script_.table.finish(*graph_.symbols());
+    return std::move(script_);
+  }
+
+ private:
+  int new_slot() {
+    last_uses_.push_back(0);
+    return script_.slots++;
+  }
+
+  Place describe(int slot, const TensorType& type, Device device, const Layout& layout, bool whole) {
+    const int table = script_.table.add(type.shape);
+    script_.table.add(layout.strides);
+    script_.table.add(layout.offset);
+    return {slot, type.dtype, device, type.rank(), table, whole};
+  }
+
+  // Allocates a node's memory on its first use, which is by the next instruction.
+  int use(NodeId base) {
+    const Node& node = graph_[base];
+    if (slots_[base] < 0) {
+      slots_[base] = new_slot();
+      if (node.device.is_host() && node.type.rank() == 0 && !exposed_[base] && node.kind() != OpKind::kLibrary) {
+        script_.scalar_slots.push_back(slots_[base]);
+      } else if (node.kind() != OpKind::kLibrary) {
+        script_.instructions.emplace_back(Allocate{describe(slots_[base], node.type, node.device, node.layout, true)});
+      }
+    }
+    pending_.push_back(slots_[base]);
+    return slots_[base];
+  }
+
+  Place place(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::kLiteral) return {.slot = -1};
+    return describe(use(graph_.base(id)), node.type, node.device, node.layout, !graph_.is_view(id));
+  }
+
+  std::vector<Place> places(std::span<const NodeId> ids) {
+    std::vector<Place> result;
+    for (NodeId id : ids) result.push_back(place(id));
+    return result;
+  }
+
+  void add(Instruction instruction) {
+    for (int slot : std::exchange(pending_, {})) last_uses_[slot] = script_.instructions.size();
+    script_.instructions.push_back(std::move(instruction));
+  }
+
+  // The evaluator reads attributes at their present values.
+  void pin_attributes(const Node& node) const {
+    auto pin = [](const Number& number) {
+      if (const auto* extent = std::get_if<Extent>(&number)) assume_equal(*extent, extent->hint());
+    };
+    for (const auto& [key, value] : node.attributes.entries()) {
+      if (const auto* number = std::get_if<Number>(&value)) pin(*number);
+      if (const auto* numbers = std::get_if<Numbers>(&value); numbers != nullptr && key != Key::kStrides)
+        std::ranges::for_each(*numbers, pin);
+    }
+  }
+
+  void write_operation(NodeId id) {
+    const Node& node = graph_[id];
+    pin_attributes(node);
+    for (NodeId operand : node.operands) {
+      if (graph_[operand].op == Op::kLiteral) pin_attributes(graph_[operand]);
+    }
+    const NodeId result = node.op == Op::kStore ? node.operands[0] : id;
+    if (node.op == Op::kTo && target_ != nullptr) return add(Transfer{place(node.operands[0]), place(result)});
+    add(Evaluate{id, places(node.operands), place(result)});
+  }
+
+  // Stores come last, when nothing is left to read what they overwrite.
+  void write_operations(std::vector<NodeId> nodes) {
+    std::ranges::stable_partition(nodes, [&](NodeId id) { return graph_[id].op != Op::kStore; });
+    for (NodeId id : nodes) {
+      if (graph_[id].op == Op::kExtern) {
+        write_library(std::ranges::find(schedule_.steps, id, [](const Step& step) { return step.nodes[0]; })->nodes);
+      } else {
+        write_operation(id);
+      }
+    }
+  }
+
+  void write_library(const std::vector<NodeId>& nodes) {
+    const Node& node = graph_[nodes[0]];
+    const auto results = std::span(nodes).subspan(has_value(node) ? 0 : 1);
+    CallLibrary call{nodes[0], places(node.operands), places(results)};
+    for (NodeId id : results)
+      call.indices.push_back(static_cast<int>(graph_[id].attributes.extent(Key::kIndex, -1).hint()));
+    add(std::move(call));
+  }
+
+  void write_unfused() {
+    std::vector<NodeId> nodes;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].kind() != OpKind::kSource && graph_[id].op != Op::kResult && !graph_.is_view(id))
+        nodes.push_back(id);
+    }
+    write_operations(std::move(nodes));
+  }
+
+  // A kernel's scratch buffers are parts of one allocation.
+  void write_kernel(const Step& step, const KernelSource& kernel, const Function* const*& function) {
+    constexpr int64_t kAlignment = 128;
+    std::vector<Extent> offsets = {0};
+    for (Extent bytes : kernel.scratch_bytes)
+      offsets.push_back(offsets.back() + ceil_div(bytes, kAlignment) * kAlignment);
+    const int scratch = kernel.scratch_bytes.empty() ? -1 : new_slot();
+    if (scratch >= 0)
+      script_.instructions.emplace_back(
+          Allocate{describe(scratch, {DType::kU8, {offsets.back()}}, step.device, {.strides = {1}}, true)});
+    for (const LaunchSource& source : kernel.launches) {
+      Launch launch{*function++, script_.table.add(source.blocks)};
+      std::vector<Extent> words;
+      for (const Word& word : source.arguments) {
+        const auto position = static_cast<int>(words.size());
+        words.push_back(word.kind == Word::Kind::kScratch ? offsets[word.scratch] : word.extent);
+        if (word.kind == Word::Kind::kPointer) launch.pointers.emplace_back(position, use(word.node));
+        if (word.kind == Word::Kind::kScratch) launch.pointers.emplace_back(position, scratch);
+        if (word.kind == Word::Kind::kHostScalar) launch.scalars.emplace_back(position, place(word.node));
+      }
+      if (scratch >= 0) pending_.push_back(scratch);
+      script_.has_host_work |= !launch.scalars.empty();
+      launch.arguments = script_.table.add(words);
+      launch.words = static_cast<int>(words.size());
+      add(std::move(launch));
+    }
+  }
+
+  void write_steps() {
+    std::vector<KernelSource> kernels(schedule_.steps.size());
+    std::vector<LaunchOn> launches;
+    for (size_t number = 0; number < kernels.size(); ++number) {
+      const Step& step = schedule_.steps[number];
+      if (!step.device.is_host() && std::ranges::count(script_.gpus, step.device) == 0)
+        script_.gpus.push_back(step.device);
+      if (step.kind != Step::Kind::kKernel) continue;
+      kernels[number] = generate(schedule_, step);
+      FUSER_LOG(kCode, kNormal, "source", kernels[number].text(),
+                {{"kernel", step.name}, {"source", kernels[number].text()}});
+      for (const LaunchSource& launch : kernels[number].launches) launches.push_back({&launch, step.device});
+    }
+    const std::vector<const Function*> functions = load_functions(*target_, schedule_.gpu, launches);
+    const Function* const* function = functions.data();
+    for (size_t number = 0; number < kernels.size(); ++number) {
+      const Step& step = schedule_.steps[number];
+      if (step.kind == Step::Kind::kKernel) {
+        write_kernel(step, kernels[number], function);
+      } else if (step.kind == Step::Kind::kLibrary) {
+        write_library(step.nodes);
+      } else {
+        script_.has_host_work = true;
+        write_operations(step.nodes);
+      }
+    }
+  }
+
+  void add_releases() {
+    std::vector<bool> stays(script_.slots);
+    for (const Place& output : script_.outputs) stays[output.slot] = true;
+    for (int slot : script_.scalar_slots) stays[slot] = true;
+    std::vector<std::vector<int>> released(script_.instructions.size());
+    for (auto slot = static_cast<int>(script_.inputs.size()); slot < script_.slots; ++slot) {
+      if (!stays[slot]) released[last_uses_[slot]].push_back(slot);
+    }
+    std::vector<Instruction> instructions = std::exchange(script_.instructions, {});
+    for (size_t number = 0; number < instructions.size(); ++number) {
+      script_.instructions.push_back(std::move(instructions[number]));
+      for (int slot : released[number]) script_.instructions.emplace_back(Release{slot});
+    }
+  }
+
+  const Schedule& schedule_;
+  const Graph& graph_;
+  const Target* target_;
+  Script script_;
+  std::vector<int> slots_;  // by node
+  std::vector<bool> exposed_;
+  std::vector<size_t> last_uses_;  // by slot
+  std::vector<int> pending_;       // the slots that the next instruction uses
+};
+
+}  // namespace
+
+Script write_script(const Schedule& schedule, const Target* target) { return ScriptWriter(schedule, target).run(); }
+
+}  // namespace fuser

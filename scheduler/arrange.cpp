@@ -1,0 +1,267 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "scheduler/lanes.h"
+#include "scheduler/stage.h"
+
+namespace fuser {
+namespace {
+
+// A tile pays only where the launch is not all that takes time.
+constexpr int64_t kLeastTiledPoints = 1024;
+constexpr int kMostDenseLanes = 7;
+
+// A load or a store, by how much memory it moves.
+struct Traffic {
+  const Index* address;
+  const Buffer* buffer;
+  AxisSet axes;
+  bool is_store;
+  double bytes;
+  int fast_axis = -1;  // along which it takes the shortest steps
+
+  int64_t stride(int axis) const { return std::abs(address->coefficient(axis).hint()); }
+};
+
+class Arranger {
+ public:
+  Arranger(const Graph& graph, const Body& body, const Space& space, std::optional<AxisSet> along)
+      : graph_(graph), body_(body), space_(space), along_(along), points_(space.count(space.all()).hint()) {}
+
+  Arrangement run() {
+    list_traffic();
+    choose_axes();
+    Work& work = result_.work;
+    work.rows = space_.count(set_of(result_.rows));
+    work.columns = space_.count(set_of(result_.columns));
+    choose_lanes();
+    count_work();
+    return std::move(result_);
+  }
+
+ private:
+  void add_traffic(const Index& address, int buffer, AxisSet axes, bool is_store) {
+    const Buffer& memory = body_.buffers[buffer];
+    const int64_t elements = std::min(space_.count(axes).hint(), memory.span.hint());
+    Traffic traffic{&address, &memory, axes, is_store, static_cast<double>(elements * size_of(memory.dtype))};
+    for (int axis : axes_in(axes)) {
+      const bool shorter = traffic.fast_axis < 0 || traffic.stride(axis) < traffic.stride(traffic.fast_axis);
+      if (traffic.stride(axis) != 0 && shorter) traffic.fast_axis = axis;
+    }
+    traffic_.push_back(traffic);
+  }
+
+  void list_traffic() {
+    for (const Store& store : body_.stores) add_traffic(store.index, store.buffer, store.axes, true);
+    for (const Value& value : body_.values) {
+      if (value.kind == Value::Kind::kLoad)
+        add_traffic(value.index, value.buffer, body_.algebra.variables(value.index), false);
+    }
+  }
+
+  // Whether an access moves a fair share of an element for each point.
+  bool streams(const Traffic& traffic) const {
+    return traffic.bytes * 4 > static_cast<double>(points_ * size_of(traffic.buffer->dtype));
+  }
+
+  // The largest access along the axis that most bytes run along. The cache forgives a load more than a store.
+  const Traffic* leader(int other_than) const {
+    auto weight = [](const Traffic& traffic) { return traffic.bytes * (traffic.is_store ? 1.5 : 1); };
+    std::array<double, kMaxAxes> votes{};
+    for (const Traffic& traffic : traffic_) {
+      if (traffic.fast_axis >= 0) votes[traffic.fast_axis] += weight(traffic);
+    }
+    const Traffic* best = nullptr;
+    auto rank = [&](const Traffic& traffic) { return std::pair(votes[traffic.fast_axis], weight(traffic)); };
+    for (const Traffic& traffic : traffic_) {
+      if (traffic.fast_axis < 0 || traffic.fast_axis == other_than) continue;
+      const bool transposed = other_than < 0 || (streams(traffic) && traffic.stride(other_than) > 1);
+      if (transposed && (best == nullptr || rank(traffic) > rank(*best))) best = &traffic;
+    }
+    return best;
+  }
+
+  Axes memory_order() const {
+    Axes order = axes_in(space_.all());
+    for (const Anchor& write : space_.writes) {
+      if (write.domain() == space_.all()) order = write.axes;
+    }
+    if (lead_ == nullptr) return order;
+    auto slowness = [&](int axis) {
+      return lead_->stride(axis) == 0 ? std::numeric_limits<int64_t>::max() : lead_->stride(axis);
+    };
+    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return slowness(a) > slowness(b); });
+    return order;
+  }
+
+  // The axes of the tables that change only along the fastest axes, if loading them outweighs what is streamed.
+  // A thread then keeps its share of them, and walks the other axes.
+  AxisSet table_axes(const Axes& order) const {
+    AxisSet axes = 0;
+    int balance = 0;
+    for (const Traffic& traffic : traffic_) {
+      const int size = size_of(traffic.buffer->dtype);
+      if (streams(traffic)) {
+        balance -= size;
+      } else if (traffic.fast_axis == order.back() && !traffic.is_store) {
+        axes |= traffic.axes;
+        balance += size;
+      }
+    }
+    const Axes fastest(order.end() - std::popcount(axes), order.end());
+    return balance > 0 && set_of(fastest) == axes && axes != space_.all() ? axes : 0;
+  }
+
+  void choose_axes() {
+    lead_ = leader(-1);
+    Axes order = memory_order();
+    const bool finishes = std::ranges::any_of(body_.buffers, &Buffer::partial);
+    if (lead_ != nullptr && points_ >= kLeastTiledPoints && !finishes) crosser_ = leader(lead_->fast_axis);
+    result_.reduces_along = along_ && (*along_ != space_.all() || crosser_ == nullptr);
+    AxisSet columns = space_.all();
+    if (result_.reduces_along) {
+      columns = *along_;
+    } else if (crosser_ != nullptr) {
+      auto* const crossing = std::ranges::find(order, crosser_->fast_axis);
+      columns = set_of(Axes(crossing + 1, order.end()));
+    } else if (!order.empty()) {
+      columns &= ~table_axes(order);
+    }
+    for (int axis : order) ((columns >> axis & 1) != 0 ? result_.columns : result_.rows).push_back(axis);
+    result_.work.rows_fast = !order.empty() && (columns >> order.back() & 1) == 0;
+    const Axes& slow = result_.work.rows_fast ? result_.columns : result_.rows;
+    if (crosser_ != nullptr && (slow.empty() || slow.back() != crosser_->fast_axis)) crosser_ = nullptr;
+  }
+
+  int natural_lanes() const {
+    int widest = 1;
+    int narrowest = kVectorBytes / 2;
+    for (const Traffic& traffic : traffic_) {
+      if (!streams(traffic) && &traffic != lead_) continue;
+      widest = std::max(widest, size_of(traffic.buffer->dtype));
+      narrowest = std::min(narrowest, size_of(traffic.buffer->dtype));
+    }
+    return std::max(kVectorBytes / widest, std::min(4, kVectorBytes / narrowest));
+  }
+
+  // Whether, with the lanes chosen so far, an access is as wide as its vector allows.
+  bool is_whole(const Traffic& traffic) const {
+    LaneBinder bind(body_.algebra, space_, result_);
+    for (AtomId atom = 0; atom < body_.algebra.size(); ++atom) {
+      if (body_.algebra[atom].kind != Atom::Kind::kData) continue;
+      bind.bind_data(atom, (body_.algebra[atom].variables >> traffic.fast_axis & 1) != 0 ? kRowBits | kColumnBits : 0);
+    }
+    const Access access = plan_access(bind.algebra(), result_.work, *traffic.buffer, bind(*traffic.address), 0);
+    return access.width > 1 &&
+           (access.width == access.elements || access.width * size_of(traffic.buffer->dtype) == kVectorBytes);
+  }
+
+  void widen(int& lanes, int most, Extent extent, const Traffic& traffic) {
+    for (lanes = most; lanes > 1 && (extent.hint() * 2 <= lanes || !is_whole(traffic));) lanes /= 2;
+  }
+
+  // Rows that start anywhere keep whole vectors if each thread's vector starts where the memory's does.
+  bool peel(int lanes) {
+    const AxisSet columns = set_of(result_.columns);
+    auto across = [&](const Anchor& anchor) { return set_of(anchor.reduced) != columns && !anchor.axes.empty(); };
+    if (result_.work.columns.hint() < 4 * lanes || std::ranges::any_of(space_.reductions, across)) return false;
+    Index start = *lead_->address;
+    for (int axis : result_.columns) start = start.without(axis);
+    absl::InlinedVector<ValueId, 4> data;
+    body_.append_needs(start, data);
+    if (!data.empty() || (body_.algebra.variables(start) & columns) != 0) return false;
+    const int before = result_.work.column_lanes;
+    result_.peeled = start;
+    result_.work.column_lanes = lanes;
+    result_.work.peeled = is_whole(*lead_) && assume_at_most(lanes, result_.work.columns);
+    if (result_.work.peeled) return true;
+    result_.peeled.reset();
+    result_.work.column_lanes = before;
+    return false;
+  }
+
+  void choose_lanes() {
+    if (lead_ == nullptr) return;
+    Work& work = result_.work;
+    int& fast_lanes = work.rows_fast ? work.row_lanes : work.column_lanes;
+    int& slow_lanes = work.rows_fast ? work.column_lanes : work.row_lanes;
+    const Extent fast = work.rows_fast ? work.rows : work.columns;
+    const Extent slow = work.rows_fast ? work.columns : work.rows;
+    const int natural = natural_lanes();
+    if (fast.is_constant() && fast.hint() <= kMostDenseLanes && fast.hint() % natural != 0 && slow.hint() >= natural) {
+      // A vector of several whole short rows.
+      fast_lanes = static_cast<int>(fast.hint());
+      slow_lanes = natural / std::gcd(natural, fast_lanes);
+      if (is_whole(*lead_)) return;
+      slow_lanes = 1;
+    }
+    widen(fast_lanes, natural, fast, *lead_);
+    if (crosser_ != nullptr) {
+      // A thread turns a small tile in its registers.
+      widen(slow_lanes, std::min(natural, result_.reduces_along ? 4 : 8), slow, *crosser_);
+    } else if (fast_lanes < natural && !work.rows_fast) {
+      peel(natural);
+    }
+  }
+
+  void count_work() {
+    Work& work = result_.work;
+    const AxisSet columns = set_of(result_.columns);
+    std::vector<double> read(body_.buffers.size());
+    for (const Traffic& traffic : traffic_) {
+      const int size = size_of(traffic.buffer->dtype);
+      if (traffic.is_store) {
+        work.written_bytes += traffic.bytes;
+        continue;
+      }
+      double& so_far = read[traffic.buffer - body_.buffers.data()];
+      const double added = std::min(traffic.bytes, static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
+      so_far += added;
+      work.read_bytes += added;
+      const bool by_point = (traffic.axes & columns) != 0 && ((traffic.axes & ~columns) != 0 || result_.rows.empty());
+      if (streams(traffic) && by_point) work.streamed_bytes += size;
+    }
+    work.instructions = body_.instructions(lead_ == nullptr ? 0 : AxisSet{1} << lead_->fast_axis);
+
+    std::vector<int> phases(body_.values.size());
+    for (size_t id = 0; id < phases.size(); ++id) {
+      const Value& value = body_.values[id];
+      for (ValueId needed : body_.needs(value)) phases[id] = std::max(phases[id], phases[needed]);
+      if (value.kind != Value::Kind::kReduce) continue;
+      if (result_.reduces_along) work.passes = std::max(work.passes, phases[id] + 1);
+      if (result_.reduces_along && value.reduced == columns) {
+        ++phases[id];
+      } else if (value.reduced == space_.all()) {
+        work.reduces_all = true;
+      } else {
+        work.across_words += state_words(value.op, graph_[value.node].operand_type);
+      }
+    }
+    for (const Store& store : body_.stores) {
+      if (result_.reduces_along && (store.axes & columns) != 0)
+        work.passes = std::max(work.passes, phases[store.value] + 1);
+    }
+  }
+
+  const Graph& graph_;
+  const Body& body_;
+  const Space& space_;
+  std::optional<AxisSet> along_;
+  int64_t points_;
+  std::vector<Traffic> traffic_;
+  const Traffic* lead_ = nullptr;
+  const Traffic* crosser_ = nullptr;  // the largest access that runs along another axis than `lead_`
+  Arrangement result_;
+};
+
+}  // namespace
+
+Arrangement arrange(const Graph& graph, const Body& body, const Space& space, std::optional<AxisSet> along) {
+  return Arranger(graph, body, space, along).run();
+}
+
+}  // namespace fuser

@@ -1,0 +1,51 @@
+#include "scheduler/body.h"
+
+namespace fuser {
+
+uint32_t Body::operand_variables(const Value& value) const {
+  uint32_t variables = value.mask == kNoValue ? 0 : values[value.mask].variables;
+  for (ValueId operand : value.operands) variables |= values[operand].variables;
+  return variables;
+}
+
+ValueId Body::add(Value value) {
+  value.variables = (algebra.variables(value.index) | operand_variables(value)) & ~value.reduced;
+  values.push_back(std::move(value));
+  return static_cast<ValueId>(values.size()) - 1;
+}
+
+ValueId Body::restrict(ValueId mask, const Index& index) {
+  if (assume_at_most(0, algebra.range(index).low)) return mask;
+  const ValueId condition = add({.kind = Value::Kind::kCondition, .type = DType::kBool, .index = index});
+  if (mask == kNoValue) return condition;
+  return add(
+      {.kind = Value::Kind::kOperation, .type = DType::kBool, .op = Op::kLogicalAnd, .operands = {mask, condition}});
+}
+
+void Body::append_needs(const Index& index, absl::InlinedVector<ValueId, 4>& found) const {
+  for (const Index::Term& term : index.terms) {
+    const Atom& atom = algebra[term.atom];
+    if (atom.kind == Atom::Kind::kData) found.push_back(atom.source);
+    if (atom.kind == Atom::Kind::kQuotient) append_needs(atom.numerator, found);
+  }
+}
+
+absl::InlinedVector<ValueId, 4> Body::needs(const Value& value) const {
+  absl::InlinedVector<ValueId, 4> found(value.operands.begin(), value.operands.end());
+  if (value.mask != kNoValue) found.push_back(value.mask);
+  append_needs(value.index, found);
+  return found;
+}
+
+int Body::instructions(uint32_t variables) const {
+  int total = 0;
+  for (const Value& value : values) {
+    if (value.kind == Value::Kind::kReduce) total += value.op == Op::kVar || value.operands.size() > 1 ? 6 : 1;
+    if ((value.variables & variables) == 0 || value.kind == Value::Kind::kReduce) continue;
+    const int cost = value.kind == Value::Kind::kOperation ? info(value.op).cost : 1;
+    total += (value.approximate ? (cost + 1) / 2 : cost) * (value.type == DType::kF64 ? 3 : 1);
+  }
+  return total + static_cast<int>(stores.size());
+}
+
+}  // namespace fuser

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/index.h"
+#include "scheduler/space.h"
+
+namespace fuser {
+
+using ValueId = int32_t;
+constexpr ValueId kNoValue = -1;
+
+// Memory that a kernel reads or writes.
+struct Buffer {
+  NodeId node;       // whose memory it is, or whose values it holds if it is scratch
+  int scratch = -1;  // its number in the plan
+  DType dtype;
+  Extent span;
+  bool partial = false;  // it holds unfinished states of the reduction `node`
+  bool aligned = true;   // to 16 bytes
+  bool read = false;
+  bool written = false;
+};
+
+// One scalar of the computation that a kernel does for each point of its space.
+struct Value {
+  enum class Kind : uint8_t {
+    kConstant,
+    kHostScalar,  // the value of `node`, as an argument
+    kIndex,       // `index`, as a number
+    kCondition,   // `index` >= 0
+    kLoad,        // from `buffer` at `index`, if `mask`
+    kChecked,     // its operand, which must lie in [0, `index`) if `mask`
+    kConvert,     // its operand, rounded or wrapped to `type`
+    kOperation,
+    kReduce,  // of its first operand; the second is the element's position, for argmax and argmin
+  };
+
+  Kind kind;
+  DType type;  // it is held in arithmetic_type(type)
+  Op op = Op::kCopy;
+  bool approximate = false;
+  NodeId node = kNoNode;  // the operation that it is, or that it is made for
+  absl::InlinedVector<ValueId, 3> operands;
+  ValueId mask = kNoValue;
+  Index index;
+  int buffer = -1;
+  Number constant;
+  uint32_t reduced = 0;    // the variables that a reduction runs over
+  uint32_t variables = 0;  // a bit for each variable that it depends on
+};
+
+struct Store {
+  int buffer;
+  Index index;
+  ValueId value;
+  ValueId mask = kNoValue;
+  AxisSet axes = 0;  // that its index runs over
+};
+
+// A value follows all that it depends on. The variables of the indices are at first the axes of a space.
+struct Body {
+  IndexAlgebra algebra;
+  std::vector<Value> values;
+  std::vector<Store> stores;
+  std::vector<Buffer> buffers;
+
+  // Those of its operands and its mask.
+  uint32_t operand_variables(const Value& value) const;
+  // Sets the value's `variables`.
+  ValueId add(Value value);
+  // A value for `mask` and `index` >= 0 together, or kNoValue where both always hold.
+  ValueId restrict(ValueId mask, const Index& index);
+  // The values that a value or an index needs directly.
+  absl::InlinedVector<ValueId, 4> needs(const Value& value) const;
+  void append_needs(const Index& index, absl::InlinedVector<ValueId, 4>& found) const;
+  // GPU instructions for one point, of the values that depend on any of `variables`.
+  int instructions(uint32_t variables) const;
+};
+
+}  // namespace fuser

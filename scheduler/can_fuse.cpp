@@ -1,0 +1,179 @@
+#include "scheduler/can_fuse.h"
+
+#include <algorithm>
+
+#include "scheduler/unifier.h"
+
+namespace fuser {
+namespace {
+
+using Named = Rejection::Named;
+
+// A value that does not depend on the vector's lanes or the unrolled steps is computed once for about this many points.
+constexpr double kPointsPerThread = 8;
+constexpr int kMaxEstimatedPasses = 3;
+
+class Merger {
+ public:
+  Merger(const FusionContext& context, const Summary& first, const Summary& second)
+      : context_(context),
+        graph_(context.graph),
+        first_(first),
+        second_(second),
+        unifier_(first.space.extents, second.space.extents) {}
+
+  std::variant<Fusion, Rejection> run() {
+    Fusion fusion{{.kind = first_.kind, .device = first_.device, .operations = first_.operations + second_.operations}};
+    Summary& merged = fusion.merged;
+    if (const auto rejection = match_axes()) return *rejection;
+    merged.space.extents = unifier_.extents();
+    add(first_, second_, Unifier::kFirst, merged);
+    add(second_, first_, Unifier::kSecond, merged);
+    std::ranges::sort(merged.space.reductions, {}, &Anchor::node);
+    merged.passes = passes(merged);
+    for (auto check : {&Merger::check_size, &Merger::check_stores, &Merger::check_reductions}) {
+      if (const auto rejection = (this->*check)(merged)) return *rejection;
+    }
+    merged.predicted_us = predict_us(graph_, merged, context_.gpu);
+    const double apart_us = first_.predicted_us + second_.predicted_us;
+    fusion.saving_us = apart_us - merged.predicted_us;
+    if (fusion.saving_us < 0) return Rejection{Reason::kUnprofitable, {merged.predicted_us, apart_us}};
+    return fusion;
+  }
+
+ private:
+  bool is_kernel() const { return first_.kind == Step::Kind::kKernel; }
+  static int64_t points(const Summary& summary) { return summary.space.count(summary.space.all()).hint(); }
+
+  std::optional<Rejection> match_axes() {
+    for (const Anchor& write : first_.space.writes) {
+      const Read* read = second_.find_read(write.node);
+      if (read == nullptr) continue;
+      if (graph_[write.node].op == Op::kBarrier) return Rejection{Reason::kBarrier, {Named{write.node}}};
+      if (is_kernel() && (!read->aligned || !unifier_.match(write.axes, read->axes))) {
+        return Rejection{Reason::kIndexMismatch, {Named{write.node}}};
+      }
+      broadcasts_ |= set_of(read->axes) != second_.space.all();
+    }
+    if (!is_kernel()) return std::nullopt;
+    for (const Anchor& write : second_.space.writes) {
+      const NodeId target = store_target(write);
+      const Read* read = target == kNoNode ? nullptr : first_.find_read(target);
+      if (read != nullptr && (!read->aligned || !unifier_.match(read->axes, write.axes))) {
+        return Rejection{Reason::kInPlaceHazard, {Named{target}}};
+      }
+    }
+    match_shared_read();
+    if (!unifier_.close()) return Rejection{Reason::kShapeMismatch, {points(first_), points(second_)}};
+    return std::nullopt;
+  }
+
+  // The largest tensor that both read is then loaded once.
+  void match_shared_read() {
+    if (!unifier_.has_leftovers(Unifier::kFirst) || !unifier_.has_leftovers(Unifier::kSecond)) return;
+    const Read* largest = nullptr;
+    for (const Read& read : second_.reads) {
+      const Read* twin = first_.find_read(read.node);
+      if (twin != nullptr && twin->aligned && read.aligned && (largest == nullptr || read.bytes > largest->bytes))
+        largest = &read;
+    }
+    Unifier trial = unifier_;
+    if (largest != nullptr && trial.match(first_.find_read(largest->node)->axes, largest->axes)) unifier_ = trial;
+  }
+
+  NodeId store_target(const Anchor& write) const {
+    return graph_[write.node].op == Op::kStore ? graph_[write.node].operands[0] : kNoNode;
+  }
+
+  void add(const Summary& own, const Summary& other, Unifier::Side side, Summary& merged) const {
+    for (Read read : own.reads) {
+      if (other.find_write(read.node) != nullptr) continue;
+      read.axes = unifier_.translate(read.axes, side);
+      merged.add_read(graph_, std::move(read));
+    }
+    for (const Anchor& write : own.space.writes) {
+      if (context_.readers[write.node] == 1 && other.find_read(write.node) != nullptr) continue;
+      merged.space.writes.push_back({write.node, unifier_.translate(write.axes, side)});
+    }
+    for (const Anchor& reduction : own.space.reductions) {
+      merged.space.reductions.push_back(
+          {reduction.node, unifier_.translate(reduction.axes, side), unifier_.translate(reduction.reduced, side)});
+    }
+    const double repeats = static_cast<double>(points(merged)) / static_cast<double>(points(own));
+    merged.instructions += own.instructions * std::max(repeats / kPointsPerThread, 1.0);
+  }
+
+  int passes(const Summary& merged) const {
+    if (merged.space.reductions.empty()) return 0;
+    const int after_first = broadcasts_ && first_.passes > 0 ? 1 + std::max(second_.passes, 1) : 0;
+    return std::min(std::max({first_.passes, second_.passes, after_first}), kMaxEstimatedPasses);
+  }
+
+  std::optional<Rejection> check_size(const Summary& merged) const {
+    auto on_device = [&](const Read& read) { return graph_[read.node].device == merged.device; };
+    auto tensors = [&](const Summary& summary) {
+      return std::ranges::count_if(summary.reads, on_device) + std::ssize(summary.space.writes);
+    };
+    // One operation may be over the limit by itself, and can still take in what adds no tensor.
+    const int64_t most = std::max<int64_t>({kMaxTensors, tensors(first_), tensors(second_)});
+    const bool fits = merged.operations <= kMaxOperations && tensors(merged) <= most &&
+                      std::ssize(merged.space.reductions) <= kMaxReductions;
+    if (fits) return std::nullopt;
+    return Rejection{Reason::kTooLarge, {int64_t{merged.operations}, tensors(merged)}};
+  }
+
+  // An input is updated in place only if each of its elements is read by the one thread that overwrites it.
+  std::optional<Rejection> check_stores(const Summary& merged) const {
+    for (const Anchor& write : merged.space.writes) {
+      const NodeId target = is_kernel() ? store_target(write) : kNoNode;
+      const Read* read = target == kNoNode ? nullptr : merged.find_read(target);
+      if (read != nullptr && (!read->aligned || read->axes != write.axes || write.domain() != merged.space.all())) {
+        return Rejection{Reason::kInPlaceHazard, {Named{target}}};
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Rejection> check_reductions(const Summary& merged) const {
+    if (merged.space.reductions.empty()) return std::nullopt;
+    const AxisSet all = merged.space.all();
+    const AxisSet along = row_axes(graph_, merged.space);
+    for (const Anchor& reduction : merged.space.reductions) {
+      const AxisSet reduced = set_of(reduction.reduced);
+      if (reduction.domain() != all || (reduced != along && reduced != all && reduced != (all & ~along))) {
+        return Rejection{Reason::kReductionAxes, {Named{reduction.node}}};
+      }
+    }
+    return std::nullopt;
+  }
+
+  const FusionContext& context_;
+  const Graph& graph_;
+  const Summary& first_;
+  const Summary& second_;
+  Unifier unifier_;
+  bool broadcasts_ = false;  // the second reads a value of the first at several points
+};
+
+}  // namespace
+
+std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second) {
+  for (const Summary* summary : {&first, &second}) {
+    if (summary->kind == Step::Kind::kLibrary)
+      return Rejection{Reason::kExtern, {Named{summary->space.writes[0].node}}};
+  }
+  if (first.device != second.device) return Rejection{Reason::kDeviceMismatch, {first.device, second.device}};
+  for (const Summary* summary : {&first, &second}) {
+    if (summary->kind != Step::Kind::kTransfer) continue;
+    const NodeId copy = summary->space.writes[0].node;
+    return Rejection{Reason::kTransfer, {Named{copy}, graph[graph[copy].operands[0]].device, summary->device}};
+  }
+  return std::nullopt;
+}
+
+std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Summary& first, const Summary& second) {
+  if (const auto rejection = check_kinds(context.graph, first, second)) return *rejection;
+  return Merger(context, first, second).run();
+}
+
+}  // namespace fuser

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <variant>
+
+#include "scheduler/reasons.h"
+#include "scheduler/summary.h"
+
+namespace fuser {
+
+struct FusionContext {
+  const Graph& graph;
+  const Gpu& gpu;
+  // For each node, the number of groups that read it from memory; an output counts as one more.
+  std::span<const int> readers;
+};
+
+struct Fusion {
+  Summary merged;
+  double saving_us;
+};
+
+// Whether two groups can be one, where `second` may read what `first` writes. It does not look for cycles.
+std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Summary& first, const Summary& second);
+
+// The part of `can_fuse` that depends only on the kinds of step.
+std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second);
+
+}  // namespace fuser

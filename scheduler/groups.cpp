@@ -1,0 +1,200 @@
+#include "scheduler/groups.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+namespace fuser {
+namespace {
+
+// Between neighbours in the order, so that groups can move in without renumbering the rest.
+constexpr int64_t kOrderGap = int64_t{1} << 36;
+
+}  // namespace
+
+Groups::Groups(const Graph& graph, const Gpu& gpu)
+    : graph_(graph), gpu_(gpu), first_owners_(graph.size(), kNoGroup), readers_(graph.size()), exposed_(graph.size()) {
+  for (NodeId id = 0; id < graph.size(); ++id) alive_ += step_kind(graph, id) ? 1 : 0;
+  groups_.reserve(alive_);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::kResult) {
+      first_owners_[id] = first_owners_[graph[id].operands[0]];
+      groups_[first_owners_[id]].members.push_back(id);
+    } else if (step_kind(graph, id)) {
+      first_owners_[id] = size();
+      groups_.push_back({.summary = summarize(graph, id, gpu), .members = {id}, .order = (id + 1) * kOrderGap});
+      for (const Read& read : groups_.back().summary.reads) {
+        ++readers_[read.node];
+        if (groups_.back().summary.kind != Step::Kind::kKernel) exposed_[read.node] = true;
+      }
+    }
+  }
+  for (NodeId output : graph.outputs()) {
+    ++readers_[graph.base(output)];
+    exposed_[graph.base(output)] = true;
+  }
+  parents_.resize(groups_.size());
+  std::iota(parents_.begin(), parents_.end(), 0);
+  visits_.resize(groups_.size());
+  order_effects();
+}
+
+void Groups::order_effects() {
+  NodeId last_library = kNoNode;
+  for (Group& group : groups_) {
+    const NodeId node = group.members.front();
+    if (group.summary.kind == Step::Kind::kLibrary) {
+      if (last_library != kNoNode) group.follows.push_back({last_library, node, true});
+      last_library = node;
+    }
+    for (const Read& read : group.summary.reads) {
+      const NodeId store = graph_[read.node].op == Op::kInput ? graph_.store_into(read.node) : kNoNode;
+      if (store == kNoNode) continue;
+      Group& writer = groups_[first_owners_[store]];
+      writer.follows.push_back({node, store, true});
+      writer.order = std::max(writer.order, group.order + kOrderGap / 2);
+    }
+  }
+}
+
+GroupId Groups::find(GroupId id) const {
+  while (parents_[id] != id) id = parents_[id] = parents_[parents_[id]];
+  return id;
+}
+
+GroupId Groups::owner(NodeId node) const {
+  if (first_owners_[node] == kNoGroup) return kNoGroup;
+  const GroupId id = find(first_owners_[node]);
+  return groups_[id].alive ? id : kNoGroup;
+}
+
+std::vector<GroupId> Groups::in_order() const {
+  std::vector<std::pair<int64_t, GroupId>> keyed;
+  for (GroupId id = 0; id < size(); ++id) {
+    if (groups_[id].alive) keyed.emplace_back(groups_[id].order, id);
+  }
+  std::ranges::sort(keyed);
+  std::vector<GroupId> ids;
+  ids.reserve(keyed.size());
+  for (const auto& [order, id] : keyed) ids.push_back(id);
+  return ids;
+}
+
+std::vector<NodeId> Groups::sorted_members(GroupId id) const {
+  std::vector<NodeId> members = groups_[id].members;
+  std::ranges::sort(members);
+  members.erase(std::unique(members.begin(), members.end()), members.end());
+  return members;
+}
+
+void Groups::index_library_calls() {
+  libraries_.assign(groups_.size(), {kNoNode, std::numeric_limits<NodeId>::max()});
+  auto own_call = [&](GroupId id, NodeId otherwise) {
+    return groups_[id].summary.kind == Step::Kind::kLibrary ? groups_[id].members.front() : otherwise;
+  };
+  const std::vector<GroupId> order = in_order();
+  for (GroupId id : order) {
+    NodeId& last = libraries_[id].last_before;
+    for_each_predecessor(
+        id, [&](GroupId other, Edge) { last = std::max(last, own_call(other, libraries_[other].last_before)); });
+  }
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    const NodeId first = own_call(*id, libraries_[*id].first_after);
+    for_each_predecessor(*id, [&](GroupId other, Edge) {
+      libraries_[other].first_after = std::min(libraries_[other].first_after, first);
+    });
+  }
+}
+
+std::optional<NodeId> Groups::between(GroupId first, GroupId second) {
+  if (libraries_[first].first_after <= libraries_[second].last_before) return libraries_[first].first_after;
+  ++search_;
+  ancestors_.clear();
+  std::optional<NodeId> found;
+  auto search_from = [&](GroupId id) {
+    for_each_predecessor(id, [&](GroupId other, Edge edge) {
+      if (other == first && id != second && !found) found = edge.consumer;
+      if (groups_[other].order <= groups_[first].order || visits_[other] == search_) return;
+      visits_[other] = search_;
+      ancestors_.push_back(other);
+    });
+  };
+  search_from(second);
+  for (size_t next = 0; next < ancestors_.size() && !found; ++next) search_from(ancestors_[next]);
+  return found;
+}
+
+// The merged group takes the place of `first`, so what else it waits for moves ahead of that, if there is room.
+bool Groups::try_move_before(GroupId first, GroupId second) {
+  const int64_t high = groups_[first].order;
+  int64_t low = high - kOrderGap;
+  auto raise_low = [&](GroupId other, Edge) {
+    if (other != first && visits_[other] != search_) low = std::max(low, groups_[other].order);
+  };
+  for_each_predecessor(second, raise_low);
+  for (GroupId id : ancestors_) for_each_predecessor(id, raise_low);
+  const int64_t gap = (high - low) / (std::ssize(ancestors_) + 1);
+  if (gap == 0) return false;
+  std::ranges::sort(ancestors_, {}, [&](GroupId id) { return std::pair(groups_[id].order, id); });
+  for (size_t place = 0; place < ancestors_.size(); ++place)
+    groups_[ancestors_[place]].order = low + gap * (static_cast<int64_t>(place) + 1);
+  return true;
+}
+
+void Groups::merge(GroupId first, GroupId second, Summary merged) {
+  Group& kept = groups_[first];
+  Group& gone = groups_[second];
+  if (!try_move_before(first, second)) {
+    int64_t order = 0;
+    for (GroupId id : in_order()) groups_[id].order = order += kOrderGap;
+    between(first, second);
+    expect(try_move_before(first, second), "a renumbered order has room");
+  }
+  for (const Summary* summary : {&kept.summary, &gone.summary}) {
+    for (const Read& read : summary->reads) --readers_[read.node];
+  }
+  for (const Read& read : merged.reads) ++readers_[read.node];
+  auto absorb = [](auto& into, auto& from) {
+    if (into.size() < from.size()) std::swap(into, from);
+    into.insert(into.end(), from.begin(), from.end());
+  };
+  absorb(kept.members, gone.members);
+  absorb(kept.follows, gone.follows);
+  kept.summary = std::move(merged);
+  libraries_[first] = {std::max(libraries_[first].last_before, libraries_[second].last_before),
+                       std::min(libraries_[first].first_after, libraries_[second].first_after)};
+  gone = {.alive = false};
+  parents_[second] = first;
+  --alive_;
+}
+
+void Groups::replace(GroupId id, std::vector<NodeId> members, Summary summary) {
+  std::vector<NodeId> unread;
+  auto install = [&](GroupId target, std::vector<NodeId> new_members, Summary new_summary) {
+    Group& group = groups_[target];
+    for (const Read& read : new_summary.reads) ++readers_[read.node];
+    for (const Read& read : group.summary.reads) {
+      if (--readers_[read.node] == 0) unread.push_back(read.node);
+    }
+    group.members = std::move(new_members);
+    group.summary = std::move(new_summary);
+    group.alive = !group.members.empty();
+    alive_ -= group.alive ? 0 : 1;
+  };
+  install(id, std::move(members), std::move(summary));
+  while (!unread.empty()) {
+    const NodeId node = unread.back();
+    unread.pop_back();
+    const GroupId producer = owner(node);
+    if (producer == kNoGroup || readers_[node] > 0 || groups_[producer].summary.kind != Step::Kind::kKernel) continue;
+    Summary rest = groups_[producer].summary;
+    auto& writes = rest.space.writes;
+    writes.erase(std::remove_if(writes.begin(), writes.end(), [&](const Anchor& write) { return write.node == node; }),
+                 writes.end());
+    std::vector<NodeId> rest_members = sorted_members(producer);
+    resummarize(graph_, rest_members, gpu_, rest);
+    install(producer, std::move(rest_members), std::move(rest));
+  }
+}
+
+}  // namespace fuser

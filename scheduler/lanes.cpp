@@ -1,0 +1,75 @@
+#include "scheduler/lanes.h"
+
+#include <algorithm>
+
+namespace fuser {
+
+LaneBinder::LaneBinder(const IndexAlgebra& source, const Space& space, const Arrangement& arrangement)
+    : source_(source) {
+  const Work& work = arrangement.work;
+  auto bind_axes = [&](const Axes& axes, const Index& flat) {
+    Extents shape;
+    for (int axis : axes) shape.push_back(space.extents[axis]);
+    const Position position = matrix_.unflatten(flat, shape);
+    for (size_t place = 0; place < axes.size(); ++place) to_matrix_[axes[place]] = position[place];
+  };
+  const Index row = matrix_.variable(0, work.rows);
+  const Index column = matrix_.variable(1, work.columns);
+  bind_axes(arrangement.rows, row);
+  bind_axes(arrangement.columns, column);
+
+  auto bind_lanes = [&](int vector, Extent extent, int lanes) {
+    const Index first = lanes_.variable(vector, ceil_div(extent, lanes)) * lanes;
+    const Index lane = lanes_.variable(vector + 1, lanes);
+    return lanes > 1 ? first + lane : first;
+  };
+  to_lanes_[0] = bind_lanes(kRow, work.rows, work.row_lanes);
+  column_ = bind_lanes(kColumn, work.columns + (arrangement.peeled ? work.column_lanes - 1 : 0), work.column_lanes);
+  if (arrangement.peeled) {
+    const Index row_start = lanes_.import(matrix_, matrix_.import(source_, *arrangement.peeled, to_matrix_), to_lanes_);
+    column_ = column_ - (row_start - lanes_.divide(row_start, work.column_lanes) * work.column_lanes);
+  }
+  to_lanes_[1] = column_;
+}
+
+Index LaneBinder::operator()(const Index& index) {
+  if (index.terms.empty()) return index;
+  return lanes_.import(matrix_, matrix_.import(source_, index, to_matrix_), to_lanes_);
+}
+
+void LaneBinder::bind_data(AtomId atom, uint32_t variables) {
+  const Extent extent = source_[atom].range.high + 1;
+  const Index halfway = matrix_.data(source_[atom].source, extent, 0);
+  to_matrix_[atom] = halfway;
+  to_lanes_[halfway.terms[0].atom] = lanes_.data(source_[atom].source, extent, variables);
+}
+
+Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
+                   uint32_t mask) {
+  const Extent row_step = address.coefficient(kRowLane);
+  const Extent column_step = address.coefficient(kColumnLane);
+  Access access;
+  if (column_step == 1) {
+    const bool dense = row_step == work.column_lanes && work.columns == work.column_lanes;
+    access = {kColumnLaneBit | (dense ? kRowLaneBit : 0), work.column_lanes * (dense ? work.row_lanes : 1)};
+  } else if (row_step == 1) {
+    const bool dense = column_step == work.row_lanes && work.rows == work.row_lanes;
+    access = {kRowLaneBit | (dense ? kColumnLaneBit : 0), work.row_lanes * (dense ? work.column_lanes : 1)};
+  }
+  access.start = address;
+  if ((access.lanes & kRowLaneBit) != 0) access.start = access.start.without(kRowLane);
+  if ((access.lanes & kColumnLaneBit) != 0) access.start = access.start.without(kColumnLane);
+  access.offset = address - access.start;
+
+  auto is_aligned = [&](int width) {
+    auto fits = [&](const Index::Term& term) { return assume_multiple(term.coefficient, width); };
+    return access.elements % width == 0 && assume_multiple(access.start.constant, width) &&
+           std::ranges::all_of(access.start.terms, fits);
+  };
+  const bool whole = ((algebra.variables(access.start) | mask) & access.lanes) == 0;
+  access.width = whole && buffer.aligned && !buffer.partial ? kVectorBytes / size_of(buffer.dtype) : 1;
+  while (access.width > 1 && !is_aligned(access.width)) access.width /= 2;
+  return access.width > 1 ? access : Access{.start = address};
+}
+
+}  // namespace fuser

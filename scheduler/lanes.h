@@ -1,0 +1,35 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "scheduler/stage.h"
+
+namespace fuser {
+
+// Rewrites indices from the axes of a space to the vectors and lanes of an arrangement. It goes by way of whole row
+// and column numbers, whose exact ranges simplify what the ranges of vectors, which overhang, would not.
+class LaneBinder {
+ public:
+  LaneBinder(const IndexAlgebra& source, const Space& space, const Arrangement& arrangement);
+
+  Index operator()(const Index& index);
+  // Must come before any index that uses the data `atom`.
+  void bind_data(AtomId atom, uint32_t variables);
+
+  IndexAlgebra& algebra() { return lanes_; }
+  const Index& column() const { return column_; }
+
+ private:
+  const IndexAlgebra& source_;
+  IndexAlgebra matrix_;
+  IndexAlgebra lanes_;
+  absl::flat_hash_map<AtomId, Index> to_matrix_;
+  absl::flat_hash_map<AtomId, Index> to_lanes_;
+  Index column_;
+};
+
+// The widest vector access for `address`. `mask` has the variables of the condition that it is under.
+Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
+                   uint32_t mask);
+
+}  // namespace fuser

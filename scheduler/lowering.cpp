@@ -1,0 +1,362 @@
+#include "scheduler/lowering.h"
+
+#include <absl/container/node_hash_map.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "ir/inference.h"
+
+namespace fuser {
+namespace {
+
+using Kind = Value::Kind;
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Space& space, const LoweringRules& rules)
+      : graph_(graph), space_(space), rules_(rules) {
+    for (int axis = 0; axis < std::ssize(space.extents); ++axis) {
+      axes_.push_back(body_.algebra.variable(axis, space.extents[axis]));
+    }
+  }
+
+  Body run() {
+    for (const Anchor& anchor : space_.reductions) reduce(anchor);
+    for (const Anchor& anchor : space_.writes) write(anchor);
+    return std::move(body_);
+  }
+
+ private:
+  // An element of a tensor, and the condition under which it is wanted. Equal places are one object.
+  using Place = const std::pair<Position, ValueId>*;
+
+  Place place(Position position, ValueId mask) {
+    return &places_.try_emplace(std::pair(std::move(position), mask)).first->first;
+  }
+  Numerics numerics(NodeId id) const { return rules_.numerics.empty() ? Numerics() : rules_.numerics[id]; }
+  bool is_member(NodeId id) const { return std::ranges::binary_search(rules_.members, id); }
+
+  Index flat(const Axes& axes) const {
+    Index index;
+    for (int axis : axes) index = index * space_.extents[axis] + axes_[axis];
+    return index;
+  }
+
+  Index address(NodeId id, const Position& position) const {
+    const Node& node = graph_[id];
+    return dot(position, rules_.numerics.empty() ? contiguous_strides(node.type.shape) : node.layout.strides);
+  }
+
+  Buffer memory_of(NodeId id) const {
+    const Node& node = graph_[id];
+    return {.node = id, .dtype = node.type.dtype, .span = span_of(node.type.shape, node.layout.strides)};
+  }
+
+  int buffer_number(const Buffer& buffer) {
+    const auto [entry, is_new] = buffers_.try_emplace(std::pair(buffer.node, buffer.scratch), body_.buffers.size());
+    if (is_new) body_.buffers.push_back(buffer);
+    return entry->second;
+  }
+
+  void add_store(const Buffer& buffer, const Index& index, ValueId value, const Axes& axes) {
+    // A store rounds by itself.
+    const Value& stored = body_.values[value];
+    const bool rounds = stored.kind == Kind::kConvert && is_narrow_float(buffer.dtype) && stored.type == buffer.dtype;
+    if (rounds && arithmetic_type(body_.values[stored.operands[0]].type) == DType::kF32) value = stored.operands[0];
+    const int number = buffer_number(buffer);
+    body_.buffers[number].written = true;
+    body_.stores.push_back({number, index, value, kNoValue, set_of(axes)});
+  }
+
+  void write(const Anchor& anchor) {
+    const Node& node = graph_[anchor.node];
+    const Place where = place(body_.algebra.unflatten(flat(anchor.axes), node.type.shape), kNoValue);
+    const bool is_store = node.op == Op::kStore;
+    const NodeId target = is_store ? node.operands[0] : anchor.node;
+    const ValueId value = at(is_store ? node.operands[1] : anchor.node, where, anchor.node);
+    add_store(memory_of(target), address(target, where->first), value, anchor.axes);
+  }
+
+  ValueId load(const Buffer& buffer, const Index& index, ValueId mask, NodeId reader) {
+    const int number = buffer_number(buffer);
+    body_.buffers[number].read = true;
+    const auto [entry, is_new] = loads_.try_emplace(std::tuple(number, index, mask));
+    if (!is_new) return entry->second;
+    return entry->second = body_.add({.kind = Kind::kLoad,
+                                      .type = buffer.dtype,
+                                      .node = reader,
+                                      .mask = mask,
+                                      .index = index,
+                                      .buffer = number});
+  }
+
+  // A mask that a load does not need would tie it to the mask's variables.
+  ValueId needed_mask(NodeId id, Place where) const {
+    const auto& [position, mask] = *where;
+    if (mask == kNoValue) return mask;
+    uint32_t variables = 0;
+    for (const Index& index : position) variables |= body_.algebra.variables(index);
+    if ((variables & body_.values[mask].variables) != 0) return mask;
+    if (variables != 0 && (variables | body_.values[mask].variables) == space_.all()) return mask;  // a stack's parts
+    for (size_t dim = 0; dim < position.size(); ++dim) {
+      const auto [low, high] = body_.algebra.range(position[dim]);
+      if (!assume_at_most(0, low) || !assume_at_most(high + 1, graph_[id].type.shape[dim])) return mask;
+    }
+    return kNoValue;
+  }
+
+  ValueId at(NodeId id, Place where, NodeId reader) {
+    if (graph_[id].device.is_host()) {
+      const auto [entry, is_new] = values_.try_emplace(std::pair(id, nullptr));
+      if (is_new) entry->second = body_.add({.kind = Kind::kHostScalar, .type = graph_[id].type.dtype, .node = id});
+      return entry->second;
+    }
+    while (graph_[id].kind() == OpKind::kView && (graph_.is_view(id) || is_member(id))) {
+      where = place(body_.algebra.through_view(graph_, graph_[id], where->first), where->second);
+      id = graph_[id].operands[0];
+    }
+    if (const auto known = values_.find(std::pair(id, where)); known != values_.end()) return known->second;
+    const ValueId value = is_member(id)
+                              ? rounded(id, compute(id, where))
+                              : load(memory_of(id), address(id, where->first), needed_mask(id, where), reader);
+    values_.emplace(std::pair(id, where), value);
+    return value;
+  }
+
+  ValueId rounded(NodeId id, ValueId value) {
+    const Kind kind = body_.values[value].kind;
+    const bool exact =
+        body_.values[value].type == graph_[id].type.dtype && kind != Kind::kOperation && kind != Kind::kReduce;
+    if (exact || !numerics(id).rounded) return value;
+    return body_.add({.kind = Kind::kConvert, .type = graph_[id].type.dtype, .node = id, .operands = {value}});
+  }
+
+  ValueId convert(ValueId value, DType type, NodeId node = kNoNode) {
+    if (body_.values[value].type == type) return value;
+    return body_.add({.kind = Kind::kConvert, .type = type, .node = node, .operands = {value}});
+  }
+
+  ValueId constant(const Number& number, DType type) {
+    const auto* extent = std::get_if<Extent>(&number);
+    if (extent == nullptr || extent->is_constant())
+      return body_.add({.kind = Kind::kConstant, .type = type, .constant = number});
+    return convert(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = {*extent}}), type);
+  }
+
+  ValueId operation(NodeId id, Op op, DType type, absl::InlinedVector<ValueId, 3> operands) {
+    return body_.add({.kind = Kind::kOperation,
+                      .type = type,
+                      .op = op,
+                      .approximate = id != kNoNode && numerics(id).approximate,
+                      .node = id,
+                      .operands = std::move(operands)});
+  }
+
+  ValueId compute(NodeId id, Place where) {
+    const Node& node = graph_[id];
+    switch (node.op) {
+      case Op::kFull:
+        return constant(node.attributes.get<Number>(Key::kValue), node.type.dtype);
+      case Op::kArange:
+        return convert(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .node = id, .index = where->first[0]}),
+                       node.type.dtype);
+      case Op::kTo:
+        return at(node.operands[0], where, id);
+      case Op::kPad:
+        return pad(id, where);
+      case Op::kCat:
+        return cat(id, where);
+      case Op::kGather:
+        return gather(id, where);
+      default:
+        break;
+    }
+    if (node.kind() == OpKind::kPointwise) return pointwise(id, where);
+    // The scheduler fuses a reduction only with readers that ask for the element at its anchor.
+    const auto finished = rules_.finished.find(id);
+    if (finished == rules_.finished.end()) return reductions_.at(id);
+    const ValueId value =
+        load(finished->second, dot(where->first, contiguous_strides(node.type.shape)), needed_mask(id, where), id);
+    return is_narrow_float(node.type.dtype) ? operation(id, Op::kCopy, node.type.dtype, {value})
+                                            : convert(value, node.type.dtype);
+  }
+
+  Place operand_place(const Node& node, NodeId operand, Place where) {
+    const Extents& shape = graph_[operand].type.shape;
+    return shape == node.type.shape ? where : place(broadcast_position(where->first, shape), where->second);
+  }
+
+  ValueId operand_at(NodeId id, int position, Place where) {
+    const Node& node = graph_[id];
+    const NodeId operand = node.operands[position];
+    const DType type = entry_type(graph_, node, position);
+    if (graph_[operand].op == Op::kLiteral) return constant(graph_[operand].attributes.get<Number>(Key::kValue), type);
+    return convert(at(operand, operand_place(node, operand, where), id), type, node.op == Op::kCast ? id : kNoNode);
+  }
+
+  ValueId pointwise(NodeId id, Place where) {
+    const Node& node = graph_[id];
+    for (int side = 0; side < 2 && (node.op == Op::kAdd || node.op == Op::kSub); ++side) {
+      const NodeId product = node.operands[side];
+      if (!numerics(product).contracted || !is_member(product) || graph_[product].device != node.device) continue;
+      const Place inner = operand_place(node, product, where);
+      absl::InlinedVector<ValueId, 3> terms = {operand_at(product, 0, inner), operand_at(product, 1, inner),
+                                               operand_at(id, 1 - side, where)};
+      ValueId& negated = terms[side == 0 ? 2 : 0];
+      if (node.op == Op::kSub) negated = operation(kNoNode, Op::kNeg, body_.values[negated].type, {negated});
+      return operation(id, Op::kFma, node.type.dtype, terms);
+    }
+    absl::InlinedVector<ValueId, 3> operands;
+    for (int position = 0; position < std::ssize(node.operands); ++position) {
+      operands.push_back(operand_at(id, position, where));
+    }
+    if (node.op == Op::kCopy || node.op == Op::kCast || node.op == Op::kBarrier) return operands[0];
+    return operation(id, node.op, node.type.dtype, operands);
+  }
+
+  // The condition that `index` lies in [0, extent), with `mask`; nullopt if it never does.
+  std::optional<ValueId> within(ValueId mask, const Index& index, Extent extent) {
+    const auto [low, high] = body_.algebra.range(index);
+    if (extent == 0 || assume_at_most(high, -1) || assume_at_most(extent, low)) return std::nullopt;
+    return body_.restrict(body_.restrict(mask, index), index * -1 + (extent - 1));
+  }
+
+  ValueId select(NodeId id, ValueId condition, ValueId taken, ValueId otherwise) {
+    if (condition == kNoValue || otherwise == kNoValue) return taken;
+    return operation(id, Op::kWhere, graph_[id].type.dtype, {condition, taken, otherwise});
+  }
+
+  ValueId pad(NodeId id, Place where) {
+    const Node& node = graph_[id];
+    const Extents& shape = graph_[node.operands[0]].type.shape;
+    const Extents low = node.attributes.extents(Key::kLow);
+    const ValueId filler = constant(node.attributes.number(Key::kValue, Extent(0)), node.type.dtype);
+    auto [position, mask] = *where;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      if (low[dim] == 0 && shape[dim] == node.type.shape[dim]) continue;
+      position[dim] = position[dim] + -low[dim];
+      const auto inside = within(mask, position[dim], shape[dim]);
+      if (!inside) return filler;
+      mask = *inside;
+    }
+    return select(id, mask, at(node.operands[0], place(broadcast_position(position, shape), mask), id), filler);
+  }
+
+  ValueId cat(NodeId id, Place where) {
+    const Node& node = graph_[id];
+    const int dim = dim_of(node, node.type.rank());
+    ValueId result = kNoValue;
+    Position position = where->first;
+    for (NodeId part : node.operands) {
+      const Extents& shape = graph_[part].type.shape;
+      if (const auto mask = within(where->second, position[dim], shape[dim])) {
+        const ValueId value = at(part, place(broadcast_position(position, shape), *mask), id);
+        result = select(id, *mask, convert(value, node.type.dtype), result);
+      }
+      position[dim] = position[dim] + -shape[dim];
+    }
+    return result == kNoValue ? constant(Extent(0), node.type.dtype) : result;
+  }
+
+  ValueId gather(NodeId id, Place where) {
+    const Node& node = graph_[id];
+    const int dim = dim_of(node, node.type.rank());
+    const Extent extent = graph_[node.operands[0]].type.shape[dim];
+    const ValueId index = at(node.operands[1], where, id);
+    const auto [entry, is_new] = checked_.try_emplace(std::tuple(index, where->second, extent));
+    if (is_new) {
+      const ValueId checked = body_.add({.kind = Kind::kChecked,
+                                         .type = DType::kI64,
+                                         .node = id,
+                                         .operands = {index},
+                                         .mask = where->second,
+                                         .index = {extent}});
+      entry->second = body_.algebra.data(checked, extent, body_.values[checked].variables);
+    }
+    Position position = where->first;
+    position[dim] = entry->second;
+    return at(node.operands[0], place(std::move(position), where->second), id);
+  }
+
+  void reduce(const Anchor& anchor) {
+    const Node& node = graph_[anchor.node];
+    // Its index ties it to the axes that it keeps, even where its operand does not depend on them.
+    Value value{.kind = Kind::kReduce,
+                .type = node.type.dtype,
+                .op = node.op,
+                .node = anchor.node,
+                .index = flat(anchor.axes),
+                .reduced = set_of(anchor.reduced)};
+    if (const auto partial = rules_.partial.find(anchor.node); partial != rules_.partial.end()) {
+      const Index index = flat(anchor.reduced) * space_.count(set_of(anchor.axes)) + value.index;
+      value.operands = {load(partial->second, index, kNoValue, anchor.node)};
+    } else {
+      const ValueId element = at(node.operands[0], place(operand_position(anchor), kNoValue), anchor.node);
+      value.operands = {convert(element, node.operand_type)};
+      if (node.op == Op::kArgmax || node.op == Op::kArgmin) {
+        value.operands.push_back(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = flat(anchor.reduced)}));
+      }
+    }
+    reductions_[anchor.node] = body_.add(std::move(value));
+  }
+
+  Position operand_position(const Anchor& anchor) {
+    const Node& node = graph_[anchor.node];
+    Extents kept = graph_[node.operands[0]].type.shape;
+    Extents reduced(kept.size(), 1);
+    for (int dim : dims_of(node, static_cast<int>(kept.size()))) std::swap(kept[dim], reduced[dim]);
+    Position position = body_.algebra.unflatten(flat(anchor.axes), kept);
+    const Position within_row = body_.algebra.unflatten(flat(anchor.reduced), reduced);
+    for (size_t dim = 0; dim < position.size(); ++dim) position[dim] = position[dim] + within_row[dim];
+    return position;
+  }
+
+  const Graph& graph_;
+  const Space& space_;
+  const LoweringRules& rules_;
+  Body body_;
+  std::vector<Index> axes_;
+  absl::node_hash_map<std::pair<Position, ValueId>, bool> places_;
+  absl::flat_hash_map<std::pair<NodeId, Place>, ValueId> values_;
+  absl::flat_hash_map<std::tuple<int, Index, ValueId>, ValueId> loads_;
+  absl::flat_hash_map<std::tuple<ValueId, ValueId, Extent>, Index> checked_;
+  absl::flat_hash_map<std::pair<NodeId, int>, int> buffers_;
+  absl::flat_hash_map<NodeId, ValueId> reductions_;
+};
+
+// Splits each axis that an index divides evenly, once. Returns whether it split any.
+bool split_divided_axes(const Body& body, Space& space) {
+  AxisSet done = 0;
+  auto visit = [&](const Index& index, auto& again) -> void {
+    for (const Index::Term& term : index.terms) {
+      const Atom& atom = body.algebra[term.atom];
+      if (atom.kind != Atom::Kind::kQuotient) continue;
+      again(atom.numerator, again);
+      // With a whole number of divisors on the axis, a split takes the axis out of the quotient but for its inner part.
+      for (const auto& [id, coefficient] : atom.numerator.terms) {
+        const Atom& part = body.algebra[id];
+        if (part.kind != Atom::Kind::kVariable || (done & part.variables) != 0) continue;
+        const auto inner = exact_div(atom.divisor, less(coefficient, 0) ? -coefficient : coefficient);
+        const auto outer = inner ? exact_div(space.extents[part.source], *inner) : std::nullopt;
+        if (!outer || outer->hint() < 2 || inner->hint() < 2 || std::ssize(space.extents) >= kMaxAxes) continue;
+        space.split(part.source, *inner);
+        done |= part.variables;
+      }
+    }
+  };
+  for (const Value& value : body.values) visit(value.index, visit);
+  for (const Store& store : body.stores) visit(store.index, visit);
+  return done != 0;
+}
+
+}  // namespace
+
+Body lower(const Graph& graph, Space& space, const LoweringRules& rules) {
+  while (true) {
+    Body body = Lowering(graph, space, rules).run();
+    if (!split_divided_axes(body, space)) return body;
+  }
+}
+
+}  // namespace fuser

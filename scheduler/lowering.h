@@ -1,0 +1,28 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <span>
+#include <vector>
+
+#include "scheduler/body.h"
+#include "scheduler/numerics.h"
+
+namespace fuser {
+
+// Which nodes a body computes, and where it finds the rest.
+struct LoweringRules {
+  std::span<const NodeId> members;  // sorted; any other node is loaded from its memory
+  // Empty when only the pattern of reads matters: a load's index is then row-major, whatever the layout.
+  std::span<const Numerics> numerics;
+  // Reductions whose results an earlier launch left in scratch memory.
+  absl::flat_hash_map<NodeId, Buffer> finished;
+  // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.
+  absl::flat_hash_map<NodeId, Buffer> partial;
+};
+
+// Computes the anchors of a space, with index maps folded into the loads. Atom number N is axis N.
+// Splits the space's axes wherever that takes a division out of an index.
+Body lower(const Graph& graph, Space& space, const LoweringRules& rules);
+
+}  // namespace fuser

@@ -1,0 +1,272 @@
+#include "scheduler/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "scheduler/lowering.h"
+#include "scheduler/stage.h"
+#include "scheduler/summary.h"
+
+namespace fuser {
+namespace {
+
+// A set of a group's reductions, by their position in its space.
+using Reductions = uint32_t;
+static_assert(kMaxReductions <= 32);
+
+// What a node needs, looking no further back than the nearest reductions.
+struct Needs {
+  Reductions reductions = 0;
+  bool overwritten = false;  // an input that the group stores into
+};
+
+// The anchors of one launch.
+struct Selection {
+  AxisSet domain = 0;
+  Reductions reductions = 0;
+  Reductions local = 0;  // those that others in the launch may use
+  std::vector<const Anchor*> writes;
+  NodeId along = kNoNode;  // a reduction that runs along its rows
+  Extent parts = 0;        // where it finishes reductions: the states of each
+};
+
+// Cuts a group into launches. Within one, reductions along the rows feed what follows them. Any other reduction, and
+// one whose rows are split over blocks, leaves partial states for a later launch to finish.
+class Planner {
+ public:
+  Planner(const PlanContext& context, std::span<const NodeId> members, const Space& space)
+      : context_(context), graph_(context.graph), space_(space), rules_{members, context.numerics} {
+    for (const Anchor& write : space.writes) pending_.push_back(&write);
+    unstarted_ = (Reductions{1} << space.reductions.size()) - 1;
+    if (unstarted_ != 0) find_needs();
+  }
+
+  Plan run() {
+    while (!pending_.empty()) {
+      if (partial_ != 0) {
+        expect(try_stage(select_finish()), "a finish fits one launch");
+      } else if (unstarted_ == 0) {
+        try_stage(select_writes());
+      } else if (!try_stage(select_reductions(true))) {
+        try_stage(select_reductions(false));
+      }
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  static Reductions bit(size_t position) { return Reductions{1} << position; }
+  Reductions bit_of(NodeId node) const {
+    const auto found = std::ranges::find(space_.reductions, node, &Anchor::node);
+    return found == space_.reductions.end() ? 0 : bit(found - space_.reductions.begin());
+  }
+  bool is_member(NodeId node) const { return std::ranges::binary_search(rules_.members, node); }
+
+  void find_needs() {
+    for (NodeId member : rules_.members) {
+      Needs needs;
+      for (NodeId operand : std::span(graph_[member].operands).subspan(graph_[member].op == Op::kStore ? 1 : 0)) {
+        const NodeId base = graph_.base(operand);
+        if (const Reductions reduction = bit_of(base)) {
+          needs.reductions |= reduction;
+        } else if (is_member(base)) {
+          needs = {needs.reductions | needs_[base].reductions, needs.overwritten || needs_[base].overwritten};
+        } else {
+          needs.overwritten = needs.overwritten || is_member(graph_.store_into(base));
+        }
+      }
+      needs_[member] = needs;
+    }
+  }
+
+  Needs needs_of(const Anchor& write) const {
+    if (space_.reductions.empty()) return {};
+    const Reductions itself = bit_of(write.node);
+    return itself != 0 ? Needs{itself} : needs_.at(write.node);
+  }
+
+  // Adds the writes that fit. An input is overwritten only once nothing is left to read it, so all are together.
+  void add_writes(Selection& selection) const {
+    bool readers_remain = false;
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      const bool waits = (unstarted_ & ~selection.reductions & bit(position)) != 0;
+      readers_remain = readers_remain || (waits && needs_.at(space_.reductions[position].node).overwritten);
+    }
+    for (const Anchor* write : pending_) {
+      const Needs needs = needs_of(*write);
+      if ((needs.reductions & ~(finished_ | selection.local)) == 0 && (write->domain() & ~selection.domain) == 0) {
+        selection.writes.push_back(write);
+      } else {
+        readers_remain = readers_remain || needs.overwritten || is_in_place(write);
+      }
+    }
+    if (readers_remain) std::erase_if(selection.writes, [&](const Anchor* write) { return is_in_place(write); });
+  }
+
+  bool is_in_place(const Anchor* write) const {
+    return graph_[write->node].op == Op::kStore && write->domain() == space_.all();
+  }
+
+  Selection select_writes() const {
+    auto points = [&](const Anchor* write) {
+      return std::pair(write->axes.size(), space_.count(write->domain()).hint());
+    };
+    Selection selection{.domain = (*std::ranges::max_element(pending_, {}, points))->domain()};
+    add_writes(selection);
+    return selection;
+  }
+
+  Selection select_reductions(bool chained) const {
+    Selection selection{.domain = space_.all()};
+    Space ready{space_.extents};
+    auto is_ready = [&](size_t position) {
+      const Reductions needed = needs_.at(space_.reductions[position].node).reductions;
+      return (unstarted_ & bit(position)) != 0 && (needed & ~(finished_ | selection.local)) == 0;
+    };
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      if (is_ready(position)) ready.reductions.push_back(space_.reductions[position]);
+    }
+    const AxisSet along = row_axes(graph_, ready);
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      const AxisSet reduced = set_of(space_.reductions[position].reduced);
+      if (!is_ready(position) || (reduced != along && reduced != space_.all() && reduced != (space_.all() & ~along)))
+        continue;
+      selection.reductions |= bit(position);
+      if (chained && reduced == along) selection.local |= bit(position);
+      if (reduced == along) selection.along = space_.reductions[position].node;
+    }
+    add_writes(selection);
+    return selection;
+  }
+
+  // The reductions that keep the same axes as the first unfinished one come from one launch, and finish in one.
+  Selection select_finish() const {
+    const Anchor& first = space_.reductions[std::countr_zero(partial_)];
+    Selection selection{.domain = set_of(first.axes), .parts = parts_.at(first.node)};
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      const bool same = (partial_ & bit(position)) != 0 && set_of(space_.reductions[position].axes) == selection.domain;
+      if (same) selection.reductions |= bit(position);
+    }
+    selection.local = selection.reductions;
+    selection.along = first.node;
+    add_writes(selection);
+    return selection;
+  }
+
+  Space space_for(const Selection& selection) const {
+    Space space;
+    for (int axis : axes_in(selection.domain)) space.extents.push_back(space_.extents[axis]);
+    for (const Anchor* write : selection.writes) space.writes.push_back(*write);
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      if ((selection.reductions & bit(position)) != 0) space.reductions.push_back(space_.reductions[position]);
+    }
+    space.for_each_list([&](Axes& axes) {
+      for (uint8_t& axis : axes) axis = std::popcount(selection.domain & (bit(axis) - 1));
+    });
+    if (selection.parts == 0) return space;
+    Axes parts;
+    if (selection.parts != 1) {
+      parts.push_back(space.extents.size());
+      space.extents.push_back(selection.parts);
+    }
+    for (Anchor& reduction : space.reductions) reduction.reduced = parts;
+    return space;
+  }
+
+  // Returns false, having done nothing, if the launch cannot finish the reductions that the selection counts on.
+  bool try_stage(const Selection& selection) {
+    Space space = space_for(selection);
+    Body body = lower(graph_, space, rules_);
+    for (Buffer& buffer : body.buffers) buffer.aligned = std::ranges::count(context_.misaligned, buffer.node) == 0;
+    std::optional<AxisSet> along;
+    if (selection.reductions != 0)
+      along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
+    Arrangement arrangement = arrange(graph_, body, space, along);
+    arrangement.work.must_finish = selection.parts != 0;
+    const Mapping mapping = choose_mapping(arrangement.work, context_.gpu);
+    const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
+    if (selection.local != 0 && !finishes) return false;
+
+    std::erase_if(pending_, [&](const Anchor* write) { return std::ranges::count(selection.writes, write) > 0; });
+    unstarted_ &= ~selection.reductions;
+    partial_ &= ~selection.reductions;
+    std::vector<Partial> partials;
+    for (ValueId id = 0; id < std::ssize(body.values); ++id) {
+      const Value& value = body.values[id];
+      if (value.kind != Value::Kind::kReduce) continue;
+      const AxisSet kept = space.all() & ~value.reduced;
+      const bool is_along = arrangement.reduces_along && value.reduced == *along;
+      if (is_along && finishes) {
+        save_result(body, id, kept, space.count(kept));
+      } else {
+        const Extent parts = is_along ? mapping.columns.blocks : kept == 0 ? mapping.blocks() : mapping.rows.blocks;
+        partials.push_back(save_states(body, id, space.count(kept), parts));
+      }
+    }
+    plan_.bytes += static_cast<int64_t>(arrangement.work.read_bytes + arrangement.work.written_bytes);
+    plan_.stages.push_back(bind_stage(std::move(body), space, arrangement, mapping));
+    plan_.stages.back().partials = std::move(partials);
+    return true;
+  }
+
+  int add_scratch(Body& body, Buffer buffer, int element_bytes) {
+    buffer.scratch = static_cast<int>(plan_.scratch_bytes.size());
+    plan_.scratch_bytes.push_back(buffer.span * element_bytes);
+    (buffer.partial ? rules_.partial : rules_.finished)[buffer.node] = buffer;
+    buffer.written = true;
+    body.buffers.push_back(buffer);
+    return static_cast<int>(body.buffers.size()) - 1;
+  }
+
+  void save_result(Body& body, ValueId id, AxisSet kept, Extent count) {
+    const Value& value = body.values[id];
+    const Reductions itself = bit_of(value.node);
+    finished_ |= itself;
+    bool needed =
+        std::ranges::any_of(pending_, [&](const Anchor* write) { return (needs_of(*write).reductions & itself) != 0; });
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      needed = needed || ((unstarted_ & bit(position)) != 0 &&
+                          (needs_.at(space_.reductions[position].node).reductions & itself) != 0);
+    }
+    if (!needed) return;
+    const DType dtype = arithmetic_type(value.type);
+    body.stores.push_back({add_scratch(body, {.node = value.node, .dtype = dtype, .span = count}, size_of(dtype)),
+                           value.index, id, kNoValue, kept});
+  }
+
+  Partial save_states(Body& body, ValueId id, Extent count, Extent parts) {
+    const NodeId node = body.values[id].node;
+    partial_ |= bit_of(node);
+    parts_[node] = parts;
+    const int bytes = 4 * state_words(graph_[node].op, graph_[node].operand_type);
+    plan_.bytes += (count * parts).hint() * bytes;
+    return {id, add_scratch(body, {.node = node, .dtype = DType::kF32, .span = count * parts, .partial = true}, bytes),
+            count};
+  }
+
+  const PlanContext& context_;
+  const Graph& graph_;
+  const Space& space_;
+  LoweringRules rules_;
+  Plan plan_;
+  std::vector<const Anchor*> pending_;
+  absl::flat_hash_map<NodeId, Needs> needs_;
+  absl::flat_hash_map<NodeId, Extent> parts_;
+  Reductions unstarted_ = 0;
+  Reductions partial_ = 0;
+  Reductions finished_ = 0;
+};
+
+}  // namespace
+
+Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
+  return Planner(context, members, space).run();
+}
+
+int state_words(Op op, DType operand_type) {
+  const int value = size_of(arithmetic_type(operand_type)) == 8 ? 2 : 1;
+  if (op == Op::kArgmax || op == Op::kArgmin) return 4;
+  return op == Op::kVar ? 3 * value : value;
+}
+
+}  // namespace fuser

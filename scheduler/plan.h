@@ -1,0 +1,82 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "scheduler/body.h"
+#include "scheduler/mapping.h"
+#include "scheduler/numerics.h"
+
+namespace fuser {
+
+// The variables of a stage's indices, each of which is also that atom: a vector's number, and a lane in the vector.
+enum StageVariable : uint8_t { kRow, kRowLane, kColumn, kColumnLane };
+constexpr uint32_t kRowLaneBit = 1U << kRowLane;
+constexpr uint32_t kColumnLaneBit = 1U << kColumnLane;
+constexpr uint32_t kRowBits = (1U << kRow) | kRowLaneBit;
+constexpr uint32_t kColumnBits = (1U << kColumn) | kColumnLaneBit;
+
+// What depends on a lane also depends on which vector that is in.
+constexpr uint32_t with_vectors(uint32_t variables) {
+  return variables | (variables & (kRowLaneBit | kColumnLaneBit)) >> 1;
+}
+
+// How a thread carries out a load or a store.
+struct Access {
+  uint32_t lanes = 0;   // the lane variables that one vector covers; without any, each lane is accessed by itself
+  int elements = 1;     // of the vector
+  int width = 1;        // elements in one instruction
+  Index start;          // of the vector
+  Index offset;         // of a lane in the vector
+  bool staged = false;  // a load that goes through shared memory
+};
+
+struct StageStore : Store {
+  Access access;
+  bool once_per_row = false;  // it has no column axis
+  int phase = 0;
+};
+
+// A reduction that a later launch finishes. Each block writes its state at (its part, the reduction's index).
+struct Partial {
+  ValueId value;
+  int buffer;
+  Extent states;  // in one part
+};
+
+// One launch's share of a kernel. The code generator prints it and decides nothing.
+struct Stage {
+  Body body;  // its stores are in `stores`
+  Work work;
+  Mapping mapping;
+  Index column;  // the number of a lane's column; in a peeled row, lanes before its start have a negative one
+  bool ragged_rows = false;  // a vector may be only partly inside the matrix
+  bool ragged_columns = false;
+  bool wide = false;          // indices need 64 bits
+  std::vector<Access> loads;  // by value
+  std::vector<int> phases;    // by value: the number of rounds of reductions along the row that it waits for
+  std::vector<StageStore> stores;
+  std::vector<Partial> partials;
+};
+
+// The launches of one group of nodes.
+struct Plan {
+  std::vector<Stage> stages;
+  std::vector<Extent> scratch_bytes;
+  int64_t bytes = 0;
+};
+
+struct PlanContext {
+  const Graph& graph;
+  const Gpu& gpu;
+  std::span<const Numerics> numerics;
+  std::span<const NodeId> misaligned;
+};
+
+// Plans any group that `can_fuse` accepts. `members` is sorted.
+Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space);
+
+// The 32-bit words in the state of a reduction, which codegen/prelude/reduce.cuh lays out.
+int state_words(Op op, DType operand_type);
+
+}  // namespace fuser

@@ -1,0 +1,62 @@
+#include "scheduler/reasons.h"
+
+#include <fmt/format.h>
+
+namespace fuser {
+namespace {
+
+constexpr std::string_view kIllegal = "illegal";
+constexpr std::string_view kUnsupported = "unsupported";
+
+constexpr std::array<ReasonInfo, 14> kReasons = {{
+    {Reason::kDeviceMismatch, "device-mismatch", kIllegal, "the two run on different devices",
+     "device mismatch (node1: {}, node2: {})",
+     "keep the value on the GPU; a 0-dim host value costs little, since it becomes a kernel argument"},
+    {Reason::kCycle, "cycle", kIllegal, "a third step needs one and feeds the other",
+     "fusing would make a cycle through {}", "nothing, unless the step between them can be moved or removed"},
+    {Reason::kExtern, "extern", kIllegal, "one is a library call", "{} is a library call",
+     "nothing for a matrix product; for a fallback, use operators that fuser generates"},
+    {Reason::kTransfer, "transfer", kIllegal, "one is a copy to a GPU", "{} is a copy from {} to {}",
+     "move the tensor to that GPU once, outside the compiled code"},
+    {Reason::kInPlaceHazard, "in-place-hazard", kIllegal, "a thread would overwrite what another has yet to read",
+     "{} is overwritten while other threads may still read it", "write the result to a new tensor"},
+    {Reason::kIndexMismatch, "index-mismatch", kUnsupported, "a thread would read what another thread computes",
+     "{} is read at other elements than a thread computes, and recomputing it is not possible or does not pay",
+     "slice, pad or gather before the computation instead of after it"},
+    {Reason::kShapeMismatch, "shape-mismatch", kUnsupported, "neither iteration space contains the other",
+     "neither iteration space contains the other ({} and {} points)", "give the two operations the same shape"},
+    {Reason::kReductionAxes, "reduction-axes", kUnsupported, "the reductions do not fit one matrix of rows and columns",
+     "{} does not run along the rows, across the rows or over all of the fused iteration space",
+     "reduce over the same dims, or over all the others"},
+    {Reason::kTooLarge, "too-large", kUnsupported, "the kernel would be too large",
+     "the kernel would have {} operations on {} tensors", "nothing; a kernel of this size is seldom bound by memory"},
+    {Reason::kRoundLimit, "round-limit", kUnsupported, "the rounds ran out",
+     "the pair could fuse, but all {} rounds were used", "report the graph"},
+    {Reason::kUnprofitable, "unprofitable", "unprofitable", "one kernel would be slower than the two",
+     "one kernel would take {} us, and the two take {} us", "nothing; the two kernels are faster"},
+    {Reason::kBarrier, "barrier", "requested", "a barrier keeps them apart", "{} is a barrier", "remove the barrier"},
+    {Reason::kForeachLaunch, "foreach-launch", kUnsupported, "a kernel needs a launch of its own",
+     "{} needs a launch of its own, for its block size, cluster or shared memory",
+     "nothing; such a kernel is long beside a launch"},
+    {Reason::kForeachLimit, "foreach-limit", kUnsupported, "the packed launch is full",
+     "the launch is full, with {} kernels in {} forms", "nothing; the rest go into another launch"},
+}};
+
+struct FigureText {
+  const Graph& graph;
+  std::string operator()(int64_t count) const { return std::to_string(count); }
+  std::string operator()(double time) const { return fmt::format("{:.1f}", time); }
+  std::string operator()(Device device) const { return device.text(); }
+  std::string operator()(Rejection::Named named) const { return graph[named.node].name; }
+};
+
+}  // namespace
+
+std::span<const ReasonInfo> all_reasons() { return kReasons; }
+
+std::string Rejection::message(const Graph& graph) const {
+  auto text = [&](size_t position) { return std::visit(FigureText{graph}, figures[position]); };
+  return fmt::format(fmt::runtime(info(reason).message), text(0), text(1), text(2));
+}
+
+}  // namespace fuser

@@ -1,0 +1,152 @@
+#include "scheduler/schedule.h"
+
+#include <algorithm>
+#include <chrono>
+#include <queue>
+
+#include "ir/simplify.h"
+#include "ir/text.h"
+#include "logging/log.h"
+#include "scheduler/cost.h"
+#include "scheduler/rounds.h"
+
+namespace fuser {
+namespace {
+
+// Each pack follows those that it waits for, and otherwise they keep the order of their first groups.
+std::vector<int> order_packs(const Groups& groups, const std::vector<Pack>& packs) {
+  std::vector<int> pack_of(groups.size());
+  for (int pack = 0; pack < std::ssize(packs); ++pack) {
+    for (GroupId id : packs[pack]) pack_of[id] = pack;
+  }
+  std::vector<std::vector<int>> waiters(packs.size());
+  std::vector<int> waits(packs.size());
+  using Entry = std::pair<int64_t, int>;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
+  for (int pack = 0; pack < std::ssize(packs); ++pack) {
+    for (GroupId id : packs[pack]) {
+      groups.for_each_predecessor(id, [&](GroupId other, Edge) {
+        waiters[pack_of[other]].push_back(pack);
+        ++waits[pack];
+      });
+    }
+    if (waits[pack] == 0) ready.emplace(groups[packs[pack][0]].order, pack);
+  }
+  std::vector<int> order;
+  while (!ready.empty()) {
+    order.push_back(ready.top().second);
+    ready.pop();
+    for (int waiter : waiters[order.back()]) {
+      if (--waits[waiter] == 0) ready.emplace(groups[packs[waiter][0]].order, waiter);
+    }
+  }
+  expect(order.size() == packs.size(), "the steps have no cycle");
+  return order;
+}
+
+// Its most telling operations, and a number from all of them.
+std::string kernel_name(const Graph& graph, const Step& step) {
+  constexpr size_t kNamedOps = 3;
+  constexpr uint64_t kShortHash = 0xffff;
+  std::vector<Op> ops;
+  for (NodeId id : step.nodes) {
+    if (!graph.is_view(id) && std::ranges::count(ops, graph[id].op) == 0) ops.push_back(graph[id].op);
+  }
+  auto interest = [](Op op) {
+    return info(op).kind == OpKind::kPointwise ? info(op).cost : op == Op::kStore ? 0 : 1000;
+  };
+  std::ranges::stable_sort(ops, std::greater(), interest);
+  std::string name = step.kind == Step::Kind::kHost ? "host" : step.plans.size() > 1 ? "packed" : "fused";
+  for (size_t place = 0; place < std::min(ops.size(), kNamedOps); ++place)
+    name += "_" + std::string(info(ops[place]).name);
+  return step.plans.empty() ? name : fmt::format("{}_{:04x}", name, form_of(*step.plans[0]) & kShortHash);
+}
+
+// Packed plans fill the GPU together, so a launch takes as long as its slowest stage or as all of its traffic.
+double kernel_us(const Step& step, const Gpu& gpu) {
+  std::vector<double> slowest;
+  std::vector<double> traffic;
+  for (const auto& plan : step.plans) {
+    slowest.resize(std::max(slowest.size(), plan->stages.size()));
+    traffic.resize(slowest.size(), kLaunchUs);
+    for (size_t launch = 0; launch < plan->stages.size(); ++launch) {
+      const Stage& stage = plan->stages[launch];
+      slowest[launch] = std::max(slowest[launch], launch_us(stage.work, stage.mapping, gpu));
+      traffic[launch] += memory_us(stage.work.read_bytes + stage.work.written_bytes, gpu);
+    }
+  }
+  double total = 0;
+  for (size_t launch = 0; launch < slowest.size(); ++launch) total += std::max(slowest[launch], traffic[launch]);
+  return total;
+}
+
+Step make_step(const Groups& groups, const Pack& pack, const FusionResult& fusion) {
+  const Graph& graph = groups.graph();
+  Step step{.kind = groups[pack[0]].summary.kind, .device = groups[pack[0]].summary.device};
+  for (GroupId id : pack) {
+    const Group& group = groups[id];
+    for (NodeId member : group.members) {
+      step.nodes.push_back(member);
+      for (NodeId operand : graph[member].operands) {
+        for (; graph.is_view(operand) && step.kind == Step::Kind::kKernel; operand = graph[operand].operands[0])
+          step.nodes.push_back(operand);
+      }
+    }
+    if (const auto& plan = fusion.plans[id]) {
+      step.plans.push_back(plan);
+      step.bytes += plan->bytes;
+    } else {
+      step.bytes += group.summary.read_bytes() + group.summary.written_bytes(graph);
+      step.predicted_us += group.summary.predicted_us;
+    }
+  }
+  if (!step.plans.empty()) step.predicted_us = kernel_us(step, groups.context().gpu);
+  std::ranges::sort(step.nodes);
+  step.nodes.erase(std::unique(step.nodes.begin(), step.nodes.end()), step.nodes.end());
+  step.name = step.is_listed() ? kernel_name(graph, step) : graph[step.nodes[0]].name;
+  return step;
+}
+
+void log_schedule(const Schedule& schedule) {
+  const Graph& graph = schedule.graph;
+  if (log::enabled(log::Channel::kFusion)) {
+    for (const auto& [producer, consumer, rejection, cost] : schedule.boundaries) {
+      const ReasonInfo& reason = info(rejection.reason);
+      FUSER_LOG(kFusion, kNormal, "boundary", "",
+                {{"producer", graph[producer].name},
+                 {"consumer", graph[consumer].name},
+                 {"reason", std::string(reason.code)},
+                 {"kind", std::string(reason.kind)},
+                 {"message", rejection.message(graph)},
+                 {"cost_us", cost},
+                 {"location", graph[consumer].location.text()}});
+    }
+  }
+  FUSER_LOG(kSchedule, kNormal, "", schedule_text(schedule));
+}
+
+}  // namespace
+
+Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  Schedule schedule{.graph = simplify(graph), .gpu = gpu};
+  FUSER_LOG(kIr, kDetail, "", "as given:\n" + graph_text(graph));
+  if (log::enabled(log::Channel::kIr)) {
+    const std::string text = graph_text(schedule.graph);
+    FUSER_LOG(kIr, kNormal, "graph", text, {{"text", text}});
+  }
+
+  Groups groups(schedule.graph, gpu);
+  FusionResult fusion = run_rounds(groups, options);
+  for (int pack : order_packs(groups, fusion.packs))
+    schedule.steps.push_back(make_step(groups, fusion.packs[pack], fusion));
+  schedule.nodes = fusion.nodes;
+  schedule.rounds = std::move(fusion.rounds);
+  schedule.boundaries = std::move(fusion.boundaries);
+  std::ranges::stable_sort(schedule.boundaries, std::greater(), &Boundary::cost_us);
+  schedule.pass_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  log_schedule(schedule);
+  return schedule;
+}
+
+}  // namespace fuser

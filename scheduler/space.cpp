@@ -1,0 +1,61 @@
+#include "scheduler/space.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/inference.h"
+
+namespace fuser {
+
+AxisSet set_of(const Axes& axes) {
+  AxisSet set = 0;
+  for (int axis : axes) set |= AxisSet{1} << axis;
+  return set;
+}
+
+Axes axes_in(AxisSet set) {
+  Axes axes;
+  for (; set != 0; set &= set - 1) axes.push_back(std::countr_zero(set));
+  return axes;
+}
+
+Extent Space::count(AxisSet set) const {
+  Extent count = 1;
+  for (; set != 0; set &= set - 1) count = count * extents[std::countr_zero(set)];
+  return count;
+}
+
+void Space::split(int axis, Extent inner) {
+  const auto added = static_cast<uint8_t>(extents.size());
+  extents[axis] = floor_div(extents[axis], inner);
+  extents.push_back(inner);
+  for_each_list([&](Axes& axes) {
+    auto* const place = std::ranges::find(axes, axis);
+    if (place != axes.end()) axes.insert(place + 1, added);
+  });
+}
+
+Space space_of(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const bool reduces = node.kind() == OpKind::kReduction;
+  const TensorType& domain = reduces ? graph[node.operands[0]].type : node.type;
+  const Dims reduced = reduces ? dims_of(node, domain.rank()) : Dims();
+  Space space;
+  Anchor anchor{id};
+  const Axes* previous = nullptr;
+  for (int dim = 0; dim < domain.rank(); ++dim) {
+    if (domain.shape[dim] == 1) continue;
+    Axes& list = std::ranges::count(reduced, dim) > 0 ? anchor.reduced : anchor.axes;
+    if (&list != previous) {
+      list.push_back(space.extents.size());
+      space.extents.push_back(1);
+    }
+    space.extents.back() = space.extents.back() * domain.shape[dim];
+    previous = &list;
+  }
+  space.writes.push_back({id, anchor.axes});
+  if (reduces) space.reductions.push_back(anchor);
+  return space;
+}
+
+}  // namespace fuser

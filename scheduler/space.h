@@ -1,0 +1,56 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace fuser {
+
+constexpr int kMaxAxes = 24;
+
+// Axes of a kernel's iteration space, the slowest first. Read as digits, they give a row-major index into a tensor.
+using Axes = absl::InlinedVector<uint8_t, 16>;
+using AxisSet = uint32_t;
+
+AxisSet set_of(const Axes& axes);
+Axes axes_in(AxisSet set);
+
+// A node that has a fixed place in the iteration space: it is written to memory, or it is a reduction. Every other
+// node of a kernel is computed at whichever element a reader asks for.
+struct Anchor {
+  NodeId node;
+  Axes axes;     // of its result
+  Axes reduced;  // of a reduction
+
+  AxisSet domain() const { return set_of(axes) | set_of(reduced); }
+};
+
+// An iteration space with its anchors.
+struct Space {
+  Extents extents;  // of each axis; all are above 1
+  absl::InlinedVector<Anchor, 1> writes;
+  std::vector<Anchor> reductions;
+
+  AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
+  Extent count(AxisSet set) const;
+  // Makes `axis` count groups of `inner` elements, which a new last axis counts within.
+  void split(int axis, Extent inner);
+
+  template <class Visit>
+  void for_each_list(Visit visit) {
+    for (Anchor& anchor : writes) visit(anchor.axes);
+    for (Anchor& anchor : reductions) {
+      visit(anchor.axes);
+      visit(anchor.reduced);
+    }
+  }
+};
+
+// The space of one operation by itself. Dims that it treats alike share an axis.
+Space space_of(const Graph& graph, NodeId node);
+
+}  // namespace fuser

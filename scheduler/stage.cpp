@@ -1,0 +1,168 @@
+#include "scheduler/stage.h"
+
+#include <algorithm>
+
+#include "scheduler/lanes.h"
+
+namespace fuser {
+namespace {
+
+// Leaves room for the threads that overhang the matrix.
+constexpr int64_t kLargestNarrowIndex = (int64_t{1} << 31) - (int64_t{1} << 26);
+
+bool fits_32_bits(const IndexAlgebra& algebra, const Index& index) {
+  auto magnitude = [](Extent extent) { return max(extent, -extent); };
+  for (const Index::Term& term : index.terms) {
+    const Atom& atom = algebra[term.atom];
+    if (!assume_at_most(magnitude(term.coefficient), kLargestNarrowIndex)) return false;
+    if (atom.kind == Atom::Kind::kQuotient &&
+        !(fits_32_bits(algebra, atom.numerator) && assume_at_most(atom.divisor, kLargestNarrowIndex))) {
+      return false;
+    }
+  }
+  const auto [low, high] = algebra.range(index);
+  return assume_at_most(high, kLargestNarrowIndex) && assume_at_most(-kLargestNarrowIndex, low);
+}
+
+// x >= 0 is also x // lanes >= 0, which often holds or fails for a whole vector.
+Index for_whole_vectors(IndexAlgebra& algebra, Index index, const Work& work) {
+  for (const auto& [lanes, bit] :
+       {std::pair(work.column_lanes, kColumnLaneBit), std::pair(work.row_lanes, kRowLaneBit)}) {
+    if ((algebra.variables(index) & bit) == 0) continue;
+    Index coarser = algebra.divide(index, lanes);
+    if ((algebra.variables(coarser) & bit) == 0) index = std::move(coarser);
+  }
+  return index;
+}
+
+// Of the points that share an element of a store, the first writes it.
+void restrict_stores(Body& body, const Space& space, AxisSet columns) {
+  for (Store& store : body.stores) {
+    AxisSet unused = space.all() & ~store.axes;
+    if ((store.axes & columns) == 0) unused &= ~columns;
+    Index sum;
+    for (int axis : axes_in(unused)) sum.terms.push_back({axis, -1});
+    store.mask = body.restrict(kNoValue, sum);
+  }
+}
+
+class StageBinder {
+ public:
+  StageBinder(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping)
+      : space_(space), arrangement_(arrangement), columns_(set_of(arrangement.columns)) {
+    restrict_stores(body, space, columns_);
+    source_ = std::move(body.algebra);
+    stage_ = {.body = std::move(body), .work = arrangement.work, .mapping = mapping};
+  }
+
+  Stage run() {
+    const Work& work = stage_.work;
+    LaneBinder bind(source_, space_, arrangement_);
+    bind_values(bind);
+    for (Store& store : stage_.body.stores) store.index = bind(store.index);
+    stage_.column = bind.column();
+    stage_.body.algebra = std::move(bind.algebra());
+    stage_.ragged_rows = !assume_multiple(work.rows, work.row_lanes);
+    stage_.ragged_columns = work.peeled || !assume_multiple(work.columns, work.column_lanes);
+    stage_.wide = !assume_at_most(work.rows, kLargestNarrowIndex) || !assume_at_most(work.columns, kLargestNarrowIndex);
+    plan_accesses();
+    choose_staged_loads();
+    return std::move(stage_);
+  }
+
+ private:
+  void bind_values(LaneBinder& bind) {
+    Body& body = stage_.body;
+    std::vector<AtomId> data(body.values.size(), -1);
+    for (AtomId atom = 0; atom < source_.size(); ++atom) {
+      if (source_[atom].kind == Atom::Kind::kData) data[source_[atom].source] = atom;
+    }
+    for (size_t id = 0; id < body.values.size(); ++id) {
+      Value& value = body.values[id];
+      value.index = bind(value.index);
+      if (value.kind == Value::Kind::kCondition)
+        value.index = for_whole_vectors(bind.algebra(), value.index, stage_.work);
+      if (value.kind == Value::Kind::kReduce) value.reduced = reduced_variables(value.reduced);
+      value.variables = bind.algebra().variables(value.index) | body.operand_variables(value);
+      // Each row or column has a state of its own, whatever the operand depends on.
+      if (value.kind == Value::Kind::kReduce) value.variables = (kRowBits | kColumnBits) & ~value.reduced;
+      if (data[id] >= 0) bind.bind_data(data[id], value.variables);
+    }
+  }
+
+  uint32_t reduced_variables(AxisSet reduced) const {
+    if (arrangement_.reduces_along && reduced == columns_) return kColumnBits;
+    return reduced == space_.all() ? kRowBits | kColumnBits : kRowBits;
+  }
+
+  Access plan(int buffer, const Index& address, ValueId mask) {
+    const Body& body = stage_.body;
+    stage_.wide =
+        stage_.wide || !assume_at_most(body.buffers[buffer].span, kLargestNarrowIndex) || !is_narrow_address(address);
+    return plan_access(body.algebra, stage_.work, body.buffers[buffer], address,
+                       mask == kNoValue ? 0 : body.values[mask].variables);
+  }
+
+  // An address in its buffer comes out right even if its terms wrap on the way; a numerator must not wrap.
+  bool is_narrow_address(const Index& address) const {
+    const IndexAlgebra& algebra = stage_.body.algebra;
+    return std::ranges::all_of(address.terms, [&](const Index::Term& term) {
+      return fits_32_bits(algebra, {0, {term}});
+    });
+  }
+
+  // Streamed vectors take the room that the mapping has set aside, for as long as it lasts.
+  void choose_staged_loads() {
+    constexpr int kLeastCopyBytes = 4;
+    const Work& work = stage_.work;
+    const uint32_t lanes = (work.row_lanes > 1 ? kRowLaneBit : 0) | (work.column_lanes > 1 ? kColumnLaneBit : 0);
+    int room = stage_.mapping.staged_turns > 0 ? work.streamed_bytes : 0;
+    for (size_t id = 0; id < stage_.loads.size() && room > 0; ++id) {
+      const Value& value = stage_.body.values[id];
+      Access& access = stage_.loads[id];
+      if (value.kind != Value::Kind::kLoad || !stage_.body.needs(value).empty()) continue;
+      const Buffer& buffer = stage_.body.buffers[value.buffer];
+      const int size = size_of(buffer.dtype);
+      const bool streamed =
+          buffer.span.hint() * 4 > work.rows.hint() * work.columns.hint() && (value.variables & kColumnBits) != 0;
+      const bool whole = access.lanes == lanes && (!work.peeled || access.width == access.elements);
+      access.staged = streamed && whole && access.width * size >= kLeastCopyBytes && size <= room;
+      if (access.staged) room -= size;
+    }
+  }
+
+  void plan_accesses() {
+    Body& body = stage_.body;
+    const int last_phase = std::max(stage_.work.passes - 1, 0);
+    for (const Value& value : body.values) {
+      const bool loads = value.kind == Value::Kind::kLoad;
+      stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask) : Access());
+      if (!loads && value.kind != Value::Kind::kReduce)
+        stage_.wide = stage_.wide || !fits_32_bits(body.algebra, value.index);
+      int phase = 0;
+      for (ValueId needed : body.needs(value)) phase = std::max(phase, stage_.phases[needed]);
+      stage_.phases.push_back(phase + (value.reduced == kColumnBits ? 1 : 0));
+    }
+    for (const Store& store : body.stores) {
+      const bool once = (store.axes & columns_) == 0;
+      // What is updated in place must stay as it was for every pass that loads it.
+      const int phase = std::max(stage_.phases[store.value], body.buffers[store.buffer].read ? last_phase : 0);
+      stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask), once, phase});
+    }
+    body.stores.clear();
+  }
+
+  const Space& space_;
+  const Arrangement& arrangement_;
+  AxisSet columns_;
+  IndexAlgebra source_;
+  Stage stage_;
+};
+
+}  // namespace
+
+Stage bind_stage(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping) {
+  return StageBinder(std::move(body), space, arrangement, mapping).run();
+}
+
+}  // namespace fuser

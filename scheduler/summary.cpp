@@ -1,0 +1,224 @@
+#include "scheduler/summary.h"
+
+#include <algorithm>
+
+#include "ir/inference.h"
+#include "ir/layout.h"
+#include "scheduler/cost.h"
+#include "scheduler/lowering.h"
+
+namespace fuser {
+namespace {
+
+// The axes whose digits make up `index`, if it counts through all `elements` in that way.
+std::optional<Axes> as_digits(const IndexAlgebra& algebra, Index index, const Space& space, Extent elements) {
+  std::ranges::sort(index.terms, {}, [](const Index::Term& term) { return term.coefficient.hint(); });
+  Axes axes;
+  Extent weight = 1;
+  for (const auto& [id, coefficient] : index.terms) {
+    if (algebra[id].kind != Atom::Kind::kVariable || !assume_equal(coefficient, weight)) return std::nullopt;
+    axes.insert(axes.begin(), algebra[id].source);
+    weight = weight * space.extents[algebra[id].source];
+  }
+  if (index.constant != 0 || !assume_equal(weight, elements)) return std::nullopt;
+  return axes;
+}
+
+// Most operations read whole operands in their own order, or scalars, which takes no lowering to see.
+bool summarize_plain(const Graph& graph, NodeId id, Summary& summary) {
+  const Node& node = graph[id];
+  if (node.kind() != OpKind::kPointwise && node.op != Op::kStore) return false;
+  const auto operands = std::span(node.operands).subspan(node.op == Op::kStore ? 1 : 0);
+  for (NodeId operand : operands) {
+    const TensorType& type = graph[operand].type;
+    if (graph.is_view(operand) || (type.rank() > 0 && type.shape != node.type.shape)) return false;
+  }
+  for (NodeId operand : operands) {
+    const Node& source = graph[operand];
+    if (source.op == Op::kLiteral) continue;
+    const Axes axes = source.type.rank() == 0 ? Axes() : summary.space.writes[0].axes;
+    summary.add_read(graph, {operand, id, true, axes, source.device.is_host() ? 0 : source.type.bytes()});
+  }
+  summary.instructions = static_cast<double>(node.type.elements().hint()) * info(node.op).cost;
+  return true;
+}
+
+// The members that the writes depend on.
+void keep_live(const Graph& graph, const Space& space, std::vector<NodeId>& members) {
+  std::vector<bool> live(members.size());
+  auto mark = [&](NodeId id) {
+    const auto member = std::ranges::lower_bound(members, id);
+    if (member != members.end() && *member == id) live[member - members.begin()] = true;
+  };
+  for (const Anchor& write : space.writes) mark(write.node);
+  std::vector<NodeId> kept;
+  for (size_t position = members.size(); position-- > 0;) {
+    if (!live[position]) continue;
+    kept.push_back(members[position]);
+    for (NodeId operand : graph[members[position]].operands) mark(graph.base(operand));
+  }
+  members.assign(kept.rbegin(), kept.rend());
+}
+
+void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
+  const Body body = lower(graph, summary.space, {.members = members});
+  summary.reads.clear();
+  summary.operations = 0;
+  summary.instructions = 0;
+  for (const Value& value : body.values) {
+    const bool reduces = value.kind == Value::Kind::kReduce;
+    const int64_t points = summary.space.count(value.variables | value.reduced).hint();
+    if (value.kind == Value::Kind::kOperation || reduces) {
+      summary.operations += value.node != kNoNode ? 1 : 0;
+      summary.instructions += static_cast<double>(points) * info(value.op).cost;
+    }
+    if (value.kind == Value::Kind::kHostScalar) {
+      const auto reader = std::ranges::find_if(
+          members, [&](NodeId id) { return std::ranges::count(graph[id].operands, value.node) > 0; });
+      summary.add_read(graph, {graph.base(value.node), *reader, true});
+    }
+    if (value.kind != Value::Kind::kLoad) continue;
+    const NodeId source = body.buffers[value.buffer].node;
+    const TensorType& type = graph[source].type;
+    const auto axes = as_digits(body.algebra, value.index, summary.space, type.elements());
+    const int64_t bytes = std::min(points, type.elements().hint()) * size_of(type.dtype);
+    summary.add_read(graph, {source, value.node, axes.has_value(), axes.value_or(Axes()), bytes});
+  }
+  summary.operations = std::max(summary.operations, static_cast<int>(members.size()));
+}
+
+bool reduces_fastest_dim(const Graph& graph, NodeId id) {
+  const Node& operand = graph[graph[id].operands[0]];
+  const Dims order = memory_order(operand.type.shape, operand.layout.strides);
+  const auto fastest =
+      std::find_if(order.rbegin(), order.rend(), [&](int dim) { return operand.type.shape[dim] != 1; });
+  return fastest == order.rend() || std::ranges::count(dims_of(graph[id], operand.type.rank()), *fastest) > 0;
+}
+
+Work estimate_work(const Graph& graph, const Summary& summary) {
+  const Space& space = summary.space;
+  const AxisSet along = space.reductions.empty() ? space.all() : row_axes(graph, space);
+  // Hints alone: an estimate must not leave guards behind.
+  Work work{
+      .rows = space.count(space.all() & ~along).hint(), .columns = space.count(along).hint(), .passes = summary.passes};
+  const int64_t points = work.rows.hint() * work.columns.hint();
+  int widest = 2;
+  for (const Read& read : summary.reads) {
+    const int size = size_of(graph[read.node].type.dtype);
+    if (read.bytes * 2 <= points * size) continue;
+    work.streamed_bytes += size;
+    widest = std::max(widest, size);
+  }
+  for (const Anchor& reduction : space.reductions) {
+    const AxisSet reduced = set_of(reduction.reduced);
+    if (reduced == along) {
+      work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
+    } else if (reduced == space.all()) {
+      work.reduces_all = true;
+    } else {
+      ++work.across_words;
+    }
+  }
+  (work.rows_fast ? work.row_lanes : work.column_lanes) = kVectorBytes / widest;
+  work.read_bytes = static_cast<double>(summary.read_bytes());
+  work.written_bytes = static_cast<double>(summary.written_bytes(graph));
+  work.instructions = summary.instructions / static_cast<double>(points);
+  return work;
+}
+
+}  // namespace
+
+void Summary::add_read(const Graph& graph, Read read) {
+  auto* place = std::ranges::lower_bound(reads, read.node, {}, &Read::node);
+  if (place == reads.end() || place->node != read.node) {
+    reads.insert(place, std::move(read));
+  } else if (!read.aligned || !place->aligned || read.axes != place->axes) {
+    place->aligned = false;
+    place->axes.clear();
+    place->bytes = std::min(place->bytes + read.bytes, graph[read.node].type.bytes());
+  }
+}
+
+const Read* Summary::find_read(NodeId node) const {
+  const auto* found = std::ranges::lower_bound(reads, node, {}, &Read::node);
+  return found != reads.end() && found->node == node ? found : nullptr;
+}
+
+const Anchor* Summary::find_write(NodeId node) const {
+  const auto* found = std::ranges::find(space.writes, node, &Anchor::node);
+  return found != space.writes.end() ? found : nullptr;
+}
+
+int64_t Summary::read_bytes() const {
+  int64_t bytes = 0;
+  for (const Read& read : reads) bytes += read.bytes;
+  return bytes;
+}
+
+int64_t Summary::written_bytes(const Graph& graph) const {
+  int64_t bytes = 0;
+  for (const Anchor& write : space.writes) bytes += graph[write.node].type.bytes();
+  return bytes;
+}
+
+std::optional<Step::Kind> step_kind(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.op == Op::kExtern) return Step::Kind::kLibrary;
+  const bool idle = node.kind() == OpKind::kSource || node.op == Op::kResult || graph.is_view(id);
+  if (idle || node.type.elements() == 0) return std::nullopt;
+  if (node.device.is_host()) return Step::Kind::kHost;
+  if (node.op != Op::kTo) return Step::Kind::kKernel;
+  const Node& source = graph[node.operands[0]];
+  const bool is_argument = source.device.is_host() && source.type.rank() == 0;
+  return is_argument || source.device == node.device ? Step::Kind::kKernel : Step::Kind::kTransfer;
+}
+
+Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
+  const Node& node = graph[id];
+  Summary summary{.kind = *step_kind(graph, id), .device = node.device};
+  if (summary.kind == Step::Kind::kKernel) {
+    summary.space = space_of(graph, id);
+    summary.passes = node.kind() == OpKind::kReduction ? 1 : 0;
+    if (!summarize_plain(graph, id, summary)) trace_reads(graph, {&id, 1}, summary);
+  } else {
+    summary.space.writes.push_back({id});
+    for (NodeId operand : std::span(node.operands).subspan(node.op == Op::kStore ? 1 : 0)) {
+      if (graph[operand].op == Op::kLiteral) continue;
+      summary.add_read(graph, {.node = graph.base(operand), .reader = id, .bytes = graph[operand].type.bytes()});
+    }
+  }
+  summary.predicted_us = predict_us(graph, summary, gpu);
+  return summary;
+}
+
+void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary) {
+  keep_live(graph, summary.space, members);
+  std::erase_if(summary.space.reductions,
+                [&](const Anchor& anchor) { return !std::ranges::binary_search(members, anchor.node); });
+  if (summary.space.reductions.empty()) summary.passes = 0;
+  trace_reads(graph, members, summary);
+  summary.predicted_us = predict_us(graph, summary, gpu);
+}
+
+AxisSet row_axes(const Graph& graph, const Space& space) {
+  const Anchor* chosen = &space.reductions.front();
+  for (const Anchor& reduction : space.reductions) {
+    if (reduction.axes.empty() || reduction.reduced == chosen->reduced) continue;
+    if (chosen->axes.empty() || (!reduction.reduced.empty() && reduces_fastest_dim(graph, reduction.node)))
+      chosen = &reduction;
+  }
+  return set_of(chosen->reduced);
+}
+
+double predict_us(const Graph& graph, const Summary& summary, const Gpu& gpu) {
+  if (summary.kind == Step::Kind::kLibrary) return 0;
+  if (summary.kind == Step::Kind::kKernel) {
+    const Work work = estimate_work(graph, summary);
+    return total_us(work, choose_mapping(work, gpu), gpu);
+  }
+  auto crosses = [&](const Read& read) { return graph[read.node].device != summary.device; };
+  return kHostOperationUs * (summary.operations + 1) +
+         kTransferUs * static_cast<double>(std::ranges::count_if(summary.reads, crosses));
+}
+
+}  // namespace fuser

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <span>
+#include <vector>
+
+#include "scheduler/gpu.h"
+#include "scheduler/schedule.h"
+#include "scheduler/space.h"
+
+namespace fuser {
+
+// Past these, a kernel compiles slowly and runs out of registers.
+constexpr int kMaxOperations = 400;
+constexpr int kMaxTensors = 40;
+constexpr int kMaxReductions = 16;
+
+// A group's use of a value that it does not compute.
+struct Read {
+  NodeId node;    // never a view
+  NodeId reader;  // one of the members that read it
+  // Each point reads the one element that `axes` index, and each element is read. Only then can the value stay in a
+  // register when its producer joins the group.
+  bool aligned = false;
+  Axes axes;
+  int64_t bytes = 0;
+};
+
+// All that the scheduler needs to know about a group of nodes. Two of them merge without a look at the members.
+struct Summary {
+  Step::Kind kind;
+  Device device;
+  Space space;                         // only `writes` has a meaning outside a kernel
+  absl::InlinedVector<Read, 2> reads;  // by node
+  int operations = 1;
+  int passes = 0;           // as in Work
+  double instructions = 0;  // in all
+  double predicted_us = 0;
+
+  void add_read(const Graph& graph, Read read);
+  const Read* find_read(NodeId node) const;
+  const Anchor* find_write(NodeId node) const;
+  int64_t read_bytes() const;
+  int64_t written_bytes(const Graph& graph) const;
+};
+
+// The kind of step that a node runs in; nullopt for one that takes no work, or that is a `result`.
+std::optional<Step::Kind> step_kind(const Graph& graph, NodeId node);
+
+// The summary of one operation.
+Summary summarize(const Graph& graph, NodeId node, const Gpu& gpu);
+// Works out a kernel's reads again, after its members or its writes have changed. `members` is sorted, and loses the
+// nodes that are no longer needed.
+void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary);
+
+// The axes along which a space's rows run: those of the reduction that has the fastest dim of its operand, or else of
+// the first that keeps an axis.
+AxisSet row_axes(const Graph& graph, const Space& space);
+
+double predict_us(const Graph& graph, const Summary& summary, const Gpu& gpu);
+
+}  // namespace fuser
