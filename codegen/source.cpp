@@ -70,11 +70,11 @@ std::string launch_text(const std::vector<Form>& forms, const LaunchSource& laun
         "  const unsigned block = blockIdx.x - arguments.first_blocks[entry];\n" +
         calls;
   }
-  const int resident = forms.front().entries.front().stage->mapping.resident;
+  const int resident = entries == 1 ? forms.front().entries.front().stage->mapping.resident : 0;
   return fmt::format(
-      "{}extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ {} arguments) {{\n{}{}}}\n",
-      text, launch.threads, entries == 1 ? resident : 1, launch.function, entries == 1 ? "Entry0" : "Arguments",
-      launch.overlaps ? "  await_earlier_launch();\n" : "", calls);
+      "{}extern \"C\" __global__ void __launch_bounds__({}{}) {}(const __grid_constant__ {} arguments) {{\n{}{}}}\n",
+      text, launch.threads, resident == 0 ? "" : fmt::format(", {}", resident), launch.function,
+      entries == 1 ? "Entry0" : "Arguments", launch.overlaps ? "  await_earlier_launch();\n" : "", calls);
 }
 
 void list_arguments(const std::vector<Form>& forms, LaunchSource& launch) {

@@ -71,7 +71,8 @@ class StagePrinter {
     split("thread", "threadIdx.x", rows_fast, std::to_string((rows_fast ? rows : columns).threads),
           (rows_fast ? columns : rows).threads == 1);
     // The blocks of a cluster are neighbours.
-    const bool by_rows = columns.blocks == 1 || (rows_fast && !mapping_.clustered && rows.blocks != 1);
+    const bool is_flat = stage_.work.rows == 1;
+    const bool by_rows = (columns.blocks == 1 && !is_flat) || (rows_fast && !mapping_.clustered && rows.blocks != 1);
     const bool only_fast = (by_rows ? columns : rows).blocks == 1;
     split("block", "block", by_rows,
           only_fast ? "" : fmt::format("unsigned({})", by_rows ? row_blocks() : column_blocks()), only_fast);

@@ -51,7 +51,7 @@ struct Mapping {
   // turns of the row loop. So a long row is read once, and the next rows arrive during this one's reductions.
   int staged_turns = 0;
   int staged_rows = 0;
-  int resident = 1;  // blocks that must fit on a multiprocessor together, which bounds their registers
+  int resident = 0;  // if not 0, blocks that must fit on a multiprocessor together, which bounds their registers
 
   int threads() const { return rows.threads * columns.threads; }
   Extent blocks() const { return rows.blocks * columns.blocks; }
