@@ -42,3 +42,8 @@ add_subdirectory(diagnose)
 if(TARGET fuser_runtime)
   add_subdirectory(tools)
 endif()
+
+option(FUSER_PYTHON "Build the Python extension" OFF)
+if(FUSER_PYTHON)
+  add_subdirectory(python)
+endif()
