@@ -33,6 +33,11 @@ def test_gradients(name, device):
     assert_gradients_match(FUNCTIONS[name], torch.randn(SHAPES[0], device=device), dynamic=True, **unfused(device))
 
 
+def test_sizes_that_shrink_need_no_python_on_a_call(device):
+    compile_with_fuser(lambda x: x[:, 1:, 2:] * 2, dynamic=True)(torch.randn(5, 6, 7, device=device))
+    assert "derived" not in fuser.programs()[0].ir
+
+
 def test_sizes_reach_pytorchs_operators(device):
     def fn(x):
         return (x + 1).topk(x.size(0) - 2, dim=0).values * 2

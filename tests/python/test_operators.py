@@ -137,6 +137,17 @@ def test_backward(name, device):
     assert_gradients_match(fn, *operands(fn, device), **unfused(device))
 
 
+def test_the_rms_norm_that_only_gpus_reach(device):
+    def fused(grad, x, weight):
+        y, rstd = aten._fused_rms_norm(x, [6], weight, 1e-6)
+        return y, *aten._fused_rms_norm_backward(grad, x, [6], rstd, weight, [True, True])
+
+    grad, x, weight = operands(lambda x, y, row: None, device)
+    actual = compile_with_fuser(fused, **unfused(device))(grad, x, weight)
+    y = F.rms_norm(x.requires_grad_(), [6], weight.requires_grad_(), 1e-6)
+    torch.testing.assert_close(actual, (y, *torch.autograd.grad(y, (x, weight), grad)))
+
+
 @pytest.mark.parametrize("name", ["gelu", "activations", "softmax", "layer_norm", "ternary", "vector_norm"])
 def test_narrow_floats_are_rounded_once(name, device):
     fn = WITH_GRADIENTS[name]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._sympy.functions import Max
 
 from fuser.lowering.builder import Builder
 from fuser.lowering.devices import HOST, Placement
@@ -21,7 +22,12 @@ def shape_of(example: torch.Tensor) -> Shape:
 
 
 def strides_of(example: torch.Tensor) -> Shape:
-    return tuple(map(plain, example.stride()))
+    strides = tuple(map(plain, example.stride()))
+    if all(isinstance(stride, int) for stride in strides):
+        return strides
+    # PyTorch steps over max(1, size), which the IR cannot write. It matters only to a tensor without elements.
+    sizes = {Max(1, size): size for size in shape_of(example) if not isinstance(size, int)}
+    return tuple(stride if isinstance(stride, int) else stride.xreplace(sizes) for stride in strides)
 
 
 def lower_by_rule(builder: Builder, placement: Placement, node: Node, args: Any, kwargs: Any) -> Any:
