@@ -43,9 +43,12 @@ double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
 double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
   const double finishes = (work.across_words > 0 ? kLaunchUs : 0) + (work.reduces_all ? kLaunchUs : 0);
   if (work.passes == 0 || mapping.finishes_rows()) return launch_us(work, mapping, gpu) + finishes;
-  Work reading = work;
-  reading.written_bytes = 0;
-  return launch_us(work, mapping, gpu) + (work.passes - 1) * launch_us(reading, mapping, gpu) +
+  // Each pass is then a launch, and only the last one writes.
+  Work last = work;
+  last.instructions /= work.passes;
+  Work earlier = last;
+  earlier.written_bytes = 0;
+  return launch_us(last, mapping, gpu) + (work.passes - 1) * launch_us(earlier, mapping, gpu) +
          std::max(work.passes - 1, 1) * kLaunchUs + finishes;
 }
 
