@@ -74,7 +74,7 @@ TEST_P(RandomKernels, CompileWithNvrtc) {
   const Gpu& gpu = find_gpu(GetParam());
   const std::string command = fmt::format("emit FILE --cubin DIR --gpu {}", gpu.name);
   for_random_graphs(random_seeds(20, uint64_t{100} * gpu.architecture), command, [&](const Graph& graph, uint64_t) {
-    const Schedule schedule = make_schedule(specialize(graph, usual_binding(graph)), gpu);
+    const Schedule schedule = make_schedule(specialize(graph, usual_binding(graph), /*symbolic=*/true), gpu);
     for (const Step& step : schedule.steps) {
       if (step.kind != Step::Kind::kKernel) continue;
       for (const LaunchSource& launch : generate(schedule, step).launches) {
