@@ -313,6 +313,10 @@ Graph parse_graph(std::string_view text, const std::string& file) {
   return graph;
 }
 
-Graph load_graph(const std::string& path) { return parse_graph(read_file(path), path); }
+Graph load_graph(const std::string& path) {
+  Graph graph = parse_graph(read_file(path), path);
+  if (graph.size() == 0) refuse("{}:1:1: this file has no operations", path);
+  return graph;
+}
 
 }  // namespace fuser

@@ -80,6 +80,7 @@ ExitStatus run_command(const GraphOptions& graph_options, const RunOptions& opti
   Program program(std::move(declared), {.executor = choose_executor(options.executor), .gpu = gpu});
   const Evaluation results = run_on_host_tensors(program, inputs, binding.dims);
   const auto named = named_results(graph, results);
+  if (named.empty()) fmt::print(stderr, "fuser: {} has no output and no store\n", graph_options.file);
   for (const auto& [name, tensor] : named) fmt::print("{}: {} {}\n", name, tensor.type().text(), summary(tensor));
   if (!options.save.empty()) write_safetensors(options.save, {named.begin(), named.end()});
   if (!options.check) return kFine;

@@ -190,6 +190,7 @@ TEST(Text, FilesThatAreNoGraphsAreRefused) {
   const TemporaryFolder folder;
   EXPECT_EQ(error_of([&] { load_graph(folder.path("none")); }), folder.path("none") + ": No such file or directory");
   EXPECT_THAT(error_of([&] { load_graph(folder.path("")); }), HasSubstr("a folder"));
+  EXPECT_THAT(error_of([&] { load_graph(folder.write("empty", "")); }), HasSubstr("has no operations"));
   const std::string utf16 = folder.write("wide", std::string("\xFF\xFEx\0", 4));
   EXPECT_EQ(error_of([&] { load_graph(utf16); }), utf16 + ":1:1: this is not UTF-8 text");
 }
