@@ -1,7 +1,7 @@
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 
-#include <set>
+#include <map>
 
 #include "bench/graphs.h"
 #include "codegen/nvrtc.h"
@@ -12,12 +12,12 @@
 namespace fuser::bench {
 namespace {
 
-// Equal kernels are compiled once.
-std::set<std::string> distinct_sources(const Schedule& schedule) {
-  std::set<std::string> sources;
+// By key, since equal kernels are compiled once.
+std::map<std::string, std::string> distinct_sources(const Schedule& schedule) {
+  std::map<std::string, std::string> sources;
   for (const Step& step : schedule.steps) {
     if (step.kind != Step::Kind::kKernel) continue;
-    for (LaunchSource& launch : generate(schedule, step).launches) sources.insert(std::move(launch.source));
+    for (LaunchSource& launch : generate(schedule, step).launches) sources[launch.key] = std::move(launch.source);
   }
   return sources;
 }
@@ -31,10 +31,10 @@ void code_generation(benchmark::State& state, const Family& family) {
 // One after the other, and without the cache.
 void compilation(benchmark::State& state, const Family& family) {
   const Gpu& gpu = find_gpu("h100");
-  const std::set<std::string> sources = distinct_sources(make_schedule(family.make(state.range(0)), gpu));
-  compile_cubin(*sources.begin(), gpu.architecture);  // loads NVRTC
+  const std::map<std::string, std::string> sources = distinct_sources(make_schedule(family.make(state.range(0)), gpu));
+  compile_cubin(sources.begin()->second, gpu.architecture);  // loads NVRTC
   for ([[maybe_unused]] auto iteration : state) {
-    for (const std::string& source : sources) benchmark::DoNotOptimize(compile_cubin(source, gpu.architecture));
+    for (const auto& [key, source] : sources) benchmark::DoNotOptimize(compile_cubin(source, gpu.architecture));
   }
   state.counters["sources"] = sources.size();
 }

@@ -137,8 +137,8 @@ Graph transformer(int64_t operations) {
 Graph transformer_training(int64_t operations) {
   Writer op;
   std::vector<Block> blocks;
-  // The gradient is about three fifths of the work.
-  Name gradient = forward_stack(op, operations * 2 / 5, blocks);
+  // The gradient is about four sevenths of the work.
+  Name gradient = forward_stack(op, operations * 3 / 7, blocks);
   for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) gradient = backward(op, *block, gradient);
   op.output(gradient);
   return op.finish();
