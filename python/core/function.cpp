@@ -142,7 +142,7 @@ class Call final : public Caller {
 
 }  // namespace
 
-nb::object Function::call_boxed(nb::list arguments) const {
+nb::object Function::call_boxed(const nb::list& arguments) const {
   nb::object results = Call(*this, arguments).run();
   if (!results) throw OverlapError();
   return results;

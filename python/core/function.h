@@ -36,7 +36,7 @@ struct Function {
 
   // AOTAutograd's convention: empties the list, so that an argument can be freed at its last use. Throws OverlapError,
   // and then has changed nothing.
-  nb::object call_boxed(nb::list arguments) const;
+  nb::object call_boxed(const nb::list& arguments) const;
 };
 
 // A Function that Dynamo calls without AOTAutograd's wrapper. Dynamo's guards rule out negative views.

@@ -119,9 +119,11 @@ NB_MODULE(_core, module) {
   using namespace fuser::python;  // NOLINT(google-build-using-namespace)
   // Dynamo keeps compiled functions until the process ends.
   nb::set_leak_warnings(false);
+  // NOLINTBEGIN(bugprone-unused-raii): making one registers it
   nb::exception<fuser::InputError>(module, "InputError", PyExc_RuntimeError);
   nb::exception<fuser::InternalError>(module, "InternalError", PyExc_RuntimeError);
   nb::exception<OverlapError>(module, "OverlapError", PyExc_RuntimeError);
+  // NOLINTEND(bugprone-unused-raii)
   bind_graph(module);
   bind_program(module);
   bind_function(module);

@@ -124,3 +124,5 @@ def test_explain_includes_the_backward_graph():
     forward, backward = fuser.explain(model, torch.randn(4, 8))
     assert "tanh(" in forward.ir
     assert "tanh_backward" in backward.ir
+    assert forward.boundaries
+    assert not any("explanation.py" in boundary.location for boundary in forward.boundaries)
