@@ -120,7 +120,7 @@ TEST(Compare, RaisesNoFalseAlarmAndJudgesNearlyEveryElement) {
   int64_t elements = 0;
   int64_t undecided = 0;
   for (uint64_t seed : random_seeds(300)) {
-    const std::string text = random_graph_text(seed);
+    const std::string text = random_graph_text(seed, seed % 30 == 0);
     Trial trial(text);
     const Comparison unfused = trial.compare();
     EXPECT_TRUE(unfused.passed()) << seed << unfused.text() << "\n" << text;

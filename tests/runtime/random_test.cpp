@@ -23,7 +23,7 @@ void for_random_graphs(const std::vector<uint64_t>& seeds, const std::string& co
   std::fflush(stdout);
   for (uint64_t seed : seeds) {
     const std::string text =
-        fmt::format("# fuser {}\n{}", fmt::format(fmt::runtime(command), seed), random_graph_text(seed));
+        fmt::format("# fuser {}\n{}", fmt::format(fmt::runtime(command), seed), random_graph_text(seed, seed % 3 == 0));
     std::string fault;
     try {
       fault = check(load_graph(folder.write("graph.fuse", text)), seed);
@@ -63,8 +63,8 @@ TEST_P(RandomGraphs, MatchTheReference) {
 
 // The emulator compiles each kernel with the host's compiler, which is what limits its share.
 INSTANTIATE_TEST_SUITE_P(On, RandomGraphs,
-                         testing::Values(Target{"reference", "h100", 200, 0}, Target{"emulator", "h100", 150, 1000},
-                                         Target{"emulator", "tiny", 250, 2000}, Target{"cuda", "h100", 200, 3000},
+                         testing::Values(Target{"reference", "h100", 200, 0}, Target{"emulator", "h100", 100, 1000},
+                                         Target{"emulator", "tiny", 200, 2000}, Target{"cuda", "h100", 200, 3000},
                                          Target{"cuda", "tiny", 200, 4000}),
                          [](const auto& test) { return fmt::format("{}_{}", test.param.executor, test.param.gpu); });
 

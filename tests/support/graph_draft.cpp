@@ -30,7 +30,22 @@ Extents GraphDraft::any_shape(int rank) {
   Extents shape(rank);
   do {
     for (Extent& extent : shape) extent = any_extent();
-  } while (product(shape).hint() > kMostElements / 2);
+  } while (product(shape).hint() > kMostElements / 5);
+  return with_some_dims(shape);
+}
+
+Extents GraphDraft::large_shape() {
+  const int64_t elements = between(kMostElements / 5, kMostElements * 9 / 10);
+  const int64_t order = int64_t{2} << between(0, 14);
+  int64_t columns = std::min(between(order, 2 * order), elements);
+  if (percent(60)) columns = (columns + 7) / 8 * 8;
+  const int64_t middle = percent(25) ? between(2, 6) : 1;
+  Extents shape = {std::max<int64_t>(elements / columns / middle, 1), columns};
+  if (middle > 1 && middle * columns < kMostElements) shape.insert(shape.begin() + between(0, 2), middle);
+  return with_some_dims(shape);
+}
+
+Extents GraphDraft::with_some_dims(Extents shape) {
   for (Extent& extent : shape) {
     if (percent(15)) extent = graph_.add_dim(fmt::format("N{}", graph_.symbols()->dims().size()), extent.hint());
   }

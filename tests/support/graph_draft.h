@@ -15,7 +15,7 @@ namespace fuser::test {
 class GraphDraft {
  public:
   // No value has more elements, so that the reference stays quick.
-  static constexpr int64_t kMostElements = 40'000;
+  static constexpr int64_t kMostElements = 100'000;
 
   explicit GraphDraft(uint64_t seed) : random_(seed) {}
 
@@ -31,6 +31,8 @@ class GraphDraft {
   }
   DType any_dtype();
   Extents any_shape(int rank);
+  // With many elements, in anything from a few long rows to many short ones.
+  Extents large_shape();
   // Recent values are likelier.
   NodeId any_value();
   // A nonempty subset of `rank` dims, in any order and with either sign, as a list.
@@ -51,6 +53,7 @@ class GraphDraft {
  private:
   NodeId add_text(const std::string& operation);
   int64_t any_extent();
+  Extents with_some_dims(Extents shape);
   Extents any_strides(const Extents& shape);
 
   std::mt19937_64 random_;

@@ -85,14 +85,22 @@ void pointwise(GraphDraft& draft, const Value& x) {
 
 void cast(GraphDraft& draft, const Value& x) { draft.add("cast({}, {})", x.name, name_of(draft.any_dtype())); }
 
-void reduction(GraphDraft& draft, const Value& x) {
-  const OpInfo& op = draft.percent(30) ? info(Op::kSum) : any_op(draft, OpKind::kReduction);
-  const bool keep = draft.percent(60);
+void reduce_over(GraphDraft& draft, const Value& x, const std::string& dims, bool keep) {
+  const OpInfo& op = draft.percent(35) ? info(draft.one_of({Op::kSum, Op::kMean})) : any_op(draft, OpKind::kReduction);
   const char* correction = op.op == Op::kVar && draft.percent(50) ? ", correction=0" : "";
-  const NodeId reduced =
-      draft.add("{}({}, dims={}, keepdim={}{})", op.name, x.name, draft.some_dims(x.type.rank()), keep, correction);
-  if (draft.percent(60)) draft.add("{}({}, {})", draft.one_of({"sub", "mul"}), x.name, draft.name(reduced));
+  // A long product of anything but numbers near 1 overflows.
+  const bool near_one = op.op == Op::kProd && is_float(x.type.dtype) && draft.percent(90);
+  const std::string operand = near_one ? draft.name(draft.add("fma({}, 0.0005, 1)", x.name)) : x.name;
+  const NodeId reduced = draft.add("{}({}, dims={}, keepdim={}{})", op.name, operand, dims, keep, correction);
+  if (draft.percent(65)) draft.add("{}({}, {})", draft.one_of({"sub", "mul"}), x.name, draft.name(reduced));
 }
+
+void reduction(GraphDraft& draft, const Value& x) {
+  const bool keep = draft.percent(60);
+  reduce_over(draft, x, draft.some_dims(x.type.rank()), keep);
+}
+
+void normalization(GraphDraft& draft, const Value& x) { reduce_over(draft, x, "[-1]", true); }
 
 // Merges two dims, splits one, or adds one.
 void reshape(GraphDraft& draft, const Value& x) {
@@ -210,17 +218,23 @@ void store(GraphDraft& draft, const Value& x) {
   draft.add("store({}, {})", target.name, value);
 }
 
-void add_part(GraphDraft& draft, const Extents& shape) {
+// Lists of tensors are mostly pointwise. Large tensors get the kernels with loops, clusters and several launches.
+enum class Style : uint8_t { kMixed, kPointwise, kLarge };
+
+auto any_step(GraphDraft& draft, Style style) {
+  if (style != Style::kPointwise && draft.percent(style == Style::kLarge ? 10 : 30)) {
+    if (draft.percent(10)) return draft.one_of({through_host, matrix_product, matrix_product});
+    return draft.one_of({reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, gather, generator});
+  }
+  if (style == Style::kLarge && draft.percent(45)) return draft.one_of({normalization, normalization, reduction});
+  if (style == Style::kMixed && draft.percent(25)) return reduction;
+  return draft.one_of({pointwise, pointwise, pointwise, pointwise, pointwise, pointwise, cast, store});
+}
+
+void add_part(GraphDraft& draft, const Extents& shape, Style style) {
   draft.input({draft.any_dtype(), shape}, kGpu);
-  const bool only_pointwise = draft.percent(10);
   for (int64_t steps = draft.between(1, 10); steps > 0; --steps) {
-    auto* grow = draft.one_of({pointwise, pointwise, pointwise, pointwise, pointwise, pointwise, cast, store});
-    if (!only_pointwise && draft.percent(25)) grow = reduction;
-    if (!only_pointwise && draft.percent(30)) {
-      grow =
-          draft.one_of({reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, gather, generator});
-      if (draft.percent(10)) grow = draft.one_of({through_host, matrix_product, matrix_product});
-    }
+    auto* const grow = any_step(draft, style);
     try {
       grow(draft, value_of(draft, draft.any_value()));
     } catch (const InputError&) {
@@ -249,17 +263,18 @@ uint64_t from_environment(const char* name, uint64_t fallback) {
 
 }  // namespace
 
-std::string random_graph_text(uint64_t seed) {
+std::string random_graph_text(uint64_t seed, bool large) {
   GraphDraft draft(seed);
+  const Style style = large ? Style::kLarge : draft.percent(10) ? Style::kPointwise : Style::kMixed;
   const int rank = draft.one_of({0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4});
   // Several parts with one seed are like an optimizer's list of tensors.
-  std::vector<Extents> shapes(draft.percent(15) ? draft.between(2, 4) : 1);
-  for (Extents& shape : shapes) shape = draft.any_shape(rank);
+  std::vector<Extents> shapes(draft.percent(style == Style::kPointwise ? 70 : 10) ? draft.between(2, 4) : 1);
+  for (Extents& shape : shapes) shape = style == Style::kLarge ? draft.large_shape() : draft.any_shape(rank);
   const bool alike = draft.percent(70);
   uint64_t part_seed = ~seed;
   for (const Extents& shape : shapes) {
     draft.start_part(alike ? part_seed : part_seed--);
-    add_part(draft, shape);
+    add_part(draft, shape, style);
   }
   return finish(draft);
 }
