@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Time reductions of every length, over the inner, the outer and a middle axis, against the memory floor.
+
+    sweep.py --json FILE [--only REGEX] [--peer-points 100]
+
+Each tensor has at least 128 MB. The columns are those of measure.py. Several processes compile, and one at a
+time uses the GPU. Inductor runs on a seeded sample of the points.
+"""
+
+import argparse
+import itertools
+import json
+import math
+import multiprocessing
+import os
+import random
+import re
+from collections import namedtuple
+
+from measure import check, compiled, copy_bytes_per_us, device_us, widened, worst_error  # first: it sets the caches
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+BYTES = 128 << 20
+EXTENTS = [2, 3, 7, 16, 31, 64, 127, 384, 1021, 4096, 8191, 20000, 65537, 262144, 999983, 1000000]
+DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
+Point = namedtuple("Point", "operation axis dtype extent")
+GPU = multiprocessing.get_context("fork").Lock()
+
+
+def layer_norm(dim, x, w, b):
+    variance, mean = torch.var_mean(x.float(), dim, correction=0, keepdim=True)
+    return ((x - mean) * torch.rsqrt(variance + 1e-5) * w + b).to(x.dtype)
+
+
+def layer_norm_backward(dim, x, w, dy, mean, rstd):
+    normed, scaled = (x - mean) * rstd, dy.float() * w
+    dx = (scaled - scaled.mean(dim, keepdim=True) - normed * (scaled * normed).mean(dim, keepdim=True)) * rstd
+    others = [other for other in range(x.dim()) if other != dim]
+    return dx.to(x.dtype), (dy * normed).sum(others).to(x.dtype), dy.sum(others)
+
+
+# Each with its arguments: a whole tensor, one along the reduced axis, or one across it.
+OPERATIONS = {
+    "softmax": (lambda dim, x: x.softmax(dim), ["whole"]),
+    "layer_norm": (layer_norm, ["whole", "along", "along"]),
+    "layer_norm_backward": (layer_norm_backward, ["whole", "along", "whole", "across", "across"]),
+    "sum": (lambda dim, x: x.sum(dim), ["whole"]),
+    "argmax": (lambda dim, x: x.argmax(dim), ["whole"]),
+}
+POINTS = [Point(*p) for p in itertools.product(OPERATIONS, ["inner", "outer", "middle"], DTYPES, EXTENTS)]
+
+
+def shape_and_dim(point):
+    rows = math.ceil(BYTES / DTYPES[point.dtype].itemsize / point.extent)
+    fast = 64 if rows >= 512 else 8
+    slow = math.ceil(rows / fast)
+    if point.axis == "middle":
+        return [slow, point.extent, fast], 1
+    return ([slow * fast, point.extent], 1) if point.axis == "inner" else ([point.extent, slow * fast], 0)
+
+
+def build(point, device="cuda"):
+    shape, dim = shape_and_dim(point)
+    along = [size if axis == dim else 1 for axis, size in enumerate(shape)]
+    across = [1 if axis == dim else size for axis, size in enumerate(shape)]
+    dtype = DTYPES[point.dtype]
+    kinds = {"whole": (shape, dtype), "along": (along, dtype), "across": (across, torch.float32)}
+    operation, arguments = OPERATIONS[point.operation]
+    tensors = [torch.randn(kinds[kind][0], dtype=kinds[kind][1], device=device) for kind in arguments]
+    return (lambda *tensors: operation(dim, *tensors)), tensors
+
+
+def measure_point(job):
+    point, backend, rate = job
+    with GPU:
+        functions, input_sets = zip(*(build(point) for _ in range(3)), strict=True)
+        torch.cuda.synchronize()
+    fn = compiled(functions[0], backend)
+    outputs = fn(*input_sets[0])
+    torch.cuda.synchronize()
+    turns = itertools.cycle(input_sets)
+    row = {**point._asdict(), "backend": backend, "shape": shape_and_dim(point)[0]}
+    with GPU:
+        row["device_us"] = device_us(lambda: fn(*next(turns)), calls=6)
+        row["floor_us"] = sum(t.nbytes for t in tree_leaves((input_sets[0], outputs))) / rate
+        if backend == "fuser":
+            verify(functions[0], input_sets[0], outputs, row)
+        torch.cuda.synchronize()
+    return row
+
+
+def verify(fn, args, outputs, row):
+    import fuser
+
+    row["predicted_us"] = sum(kernel.predicted_us for kernel in fuser.programs()[-1].kernels)
+    try:
+        if row["operation"] == "argmax":
+            assert torch.equal(outputs, fn(*args)), "other positions than eager's"
+        else:
+            check(fn, [args], worst_error(outputs, fn(*tree_map(widened, args))))
+    except AssertionError as error:
+        row["failed"] = str(error)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--json", required=True, help="write one JSON row a measurement here")
+    parser.add_argument("--only", default="", help="a regular expression on 'operation/axis/dtype/extent'")
+    parser.add_argument("--peer-points", type=int, default=100)
+    options = parser.parse_args()
+    points = [point for point in POINTS if re.search(options.only, "/".join(map(str, point)))]
+    sample = random.Random(0).sample(points, min(options.peer_points, len(points)))
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    failed = False
+    with multiprocessing.get_context("fork").Pool(min(os.cpu_count(), 12)) as pool, open(options.json, "w") as file:
+        rate = pool.apply(copy_bytes_per_us)
+        jobs = [(point, "fuser", rate) for point in points] + [(point, "inductor", rate) for point in sample]
+        for row in pool.imap_unordered(measure_point, jobs):
+            print(json.dumps(row), file=file, flush=True)
+            name = "/".join(str(row[field]) for field in Point._fields)
+            print(f"{name:40} {row['backend']:9} {row['floor_us'] / row['device_us']:.0%} {row.get('failed', '')}")
+            failed |= "failed" in row
+    return failed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
