@@ -137,6 +137,12 @@ def test_backward(name, device):
     assert_gradients_match(fn, *operands(fn, device), **unfused(device))
 
 
+def test_a_narrow_quotient_is_rounded_before_it_is_truncated(device):
+    a, b = (torch.tensor([number], dtype=torch.bfloat16, device=device) for number in (1.0, 0.1))
+    quotient = assert_matches_eager(lambda a, b: torch.div(a, b, rounding_mode="trunc"), a, b)
+    assert quotient == 10
+
+
 def test_the_rms_norm_that_only_gpus_reach(device):
     def fused(grad, x, weight):
         y, rstd = aten._fused_rms_norm(x, [6], weight, 1e-6)

@@ -67,14 +67,17 @@ def rsub(result: Result, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return _with_alpha("sub", result, b, a, alpha)
 
 
-@rule(aten.div)
-def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+@rule_with_result(aten.div)
+def div(result: Result, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "trunc" and result.dtype != wide(result.dtype):
+        # Eager rounds a narrow quotient first, which can carry it to the next integer.
+        return apply("trunc", apply("div", a, b).widened().to(result.dtype))
     return apply({None: "div", "trunc": "trunc_divide", "floor": "floor_divide"}[rounding_mode], a, b)
 
 
 @rule_with_result(prims.div)
 def primitive_div(result: Result, a: Operand, b: Operand) -> Value:
-    return div(a, b, None if result.dtype.is_floating_point else "trunc")
+    return div(result, a, b, None if result.dtype.is_floating_point else "trunc")
 
 
 @formula(aten.pow, prims.pow)
