@@ -8,14 +8,31 @@
 namespace fuser {
 namespace {
 
+// An allocation costs the host about 2 us, in which a GPU moves megabytes. So small memory that no one else sees comes
+// from pools. A pool lives until the last use of any of its parts, and its limit bounds what is held too long.
+constexpr int64_t kMostPooledBytes = 256 << 10;
+constexpr int64_t kPoolBytes = 2 << 20;
+constexpr int64_t kAlignment = 128;
+
+Extent aligned(Extent bytes) { return ceil_div(bytes, kAlignment) * kAlignment; }
+
+// Memory that starts `offset` bytes into a slot.
+struct Home {
+  int slot = -1;
+  Extent offset;
+};
+
+struct Pool {
+  int slot;
+  Device device;
+  size_t allocation;  // its instruction, which is filled in when the size is known
+  Extent bytes;
+};
+
 class ScriptWriter {
  public:
   ScriptWriter(const Schedule& schedule, const Target* target)
-      : schedule_(schedule),
-        graph_(schedule.graph),
-        target_(target),
-        slots_(graph_.size(), -1),
-        exposed_(graph_.size()) {}
+      : schedule_(schedule), graph_(schedule.graph), target_(target), homes_(graph_.size()), exposed_(graph_.size()) {}
 
   Script run() {
     for (NodeId id : graph_.outputs()) exposed_[graph_.base(id)] = true;
@@ -23,7 +40,7 @@ class ScriptWriter {
       for (NodeId operand : graph_[id].operands)
         exposed_[graph_.base(operand)] = exposed_[graph_.base(operand)] || graph_[id].op == Op::kExtern;
     }
-    for (NodeId id : graph_.inputs()) slots_[id] = new_slot();
+    for (NodeId id : graph_.inputs()) homes_[id] = {new_slot()};
     for (NodeId id : graph_.inputs()) script_.inputs.push_back(place(id));
     if (target_ == nullptr) {
       write_unfused();
@@ -31,6 +48,8 @@ class ScriptWriter {
       write_steps();
     }
     for (NodeId id : graph_.outputs()) script_.outputs.push_back(place(id));
+    for (const Pool& pool : pools_)
+      script_.instructions[pool.allocation] = allocate_bytes(pool.slot, pool.bytes, pool.device);
     add_releases();
     script_.table.finish(*graph_.symbols());
     return std::move(script_);
@@ -49,25 +68,54 @@ class ScriptWriter {
     return {slot, type.dtype, device, type.rank(), table, whole};
   }
 
-  // Allocates a node's memory on its first use, which is by the next instruction.
-  int use(NodeId base) {
-    const Node& node = graph_[base];
-    if (slots_[base] < 0) {
-      slots_[base] = new_slot();
-      if (node.device.is_host() && node.type.rank() == 0 && !exposed_[base] && node.kind() != OpKind::kLibrary) {
-        script_.scalar_slots.push_back(slots_[base]);
-      } else if (node.kind() != OpKind::kLibrary) {
-        script_.instructions.emplace_back(Allocate{describe(slots_[base], node.type, node.device, node.layout, true)});
-      }
+  Allocate allocate_bytes(int slot, Extent bytes, Device device) {
+    return {describe(slot, {DType::kU8, {bytes}}, device, {.strides = {1}}, true)};
+  }
+
+  // Memory that only kernels see.
+  Home reserve(Extent bytes, Device device) {
+    if (bytes.hint() > kMostPooledBytes) {
+      const int slot = new_slot();
+      script_.instructions.emplace_back(allocate_bytes(slot, bytes, device));
+      return {slot};
     }
-    pending_.push_back(slots_[base]);
-    return slots_[base];
+    auto pool = std::find_if(pools_.rbegin(), pools_.rend(), [&](const Pool& open) { return open.device == device; });
+    if (pool == pools_.rend() || pool->bytes.hint() + bytes.hint() > kPoolBytes) {
+      pools_.push_back({new_slot(), device, script_.instructions.size()});
+      script_.instructions.emplace_back();
+      pool = pools_.rbegin();
+    }
+    return {pool->slot, std::exchange(pool->bytes, pool->bytes + aligned(bytes))};
+  }
+
+  Home new_home(NodeId base) {
+    const Node& node = graph_[base];
+    if (node.kind() == OpKind::kLibrary) return {new_slot()};
+    if (!exposed_[base] && !node.device.is_host() && target_ != nullptr)
+      return reserve(span_of(node.type.shape, node.layout.strides) * size_of(node.type.dtype), node.device);
+    const int slot = new_slot();
+    if (!exposed_[base] && node.device.is_host() && node.type.rank() == 0) {
+      script_.scalar_slots.push_back(slot);
+    } else {
+      script_.instructions.emplace_back(Allocate{describe(slot, node.type, node.device, node.layout, true)});
+    }
+    return {slot};
+  }
+
+  // Allocates a node's memory on its first use, which is by the next instruction.
+  Home use(NodeId base) {
+    if (homes_[base].slot < 0) homes_[base] = new_home(base);
+    pending_.push_back(homes_[base].slot);
+    return homes_[base];
   }
 
   Place place(NodeId id) {
     const Node& node = graph_[id];
     if (node.op == Op::kLiteral) return {.slot = -1};
-    return describe(use(graph_.base(id)), node.type, node.device, node.layout, !graph_.is_view(id));
+    const Home home = use(graph_.base(id));
+    Layout layout = node.layout;
+    if (home.offset != 0) layout.offset = layout.offset + floor_div(home.offset, size_of(node.type.dtype));
+    return describe(home.slot, node.type, node.device, layout, !graph_.is_view(id));
   }
 
   std::vector<Place> places(std::span<const NodeId> ids) {
@@ -136,25 +184,29 @@ class ScriptWriter {
 
   // A kernel's scratch buffers are parts of one allocation.
   void write_kernel(const Step& step, const KernelSource& kernel, const Function* const*& function) {
-    constexpr int64_t kAlignment = 128;
     std::vector<Extent> offsets = {0};
-    for (Extent bytes : kernel.scratch_bytes)
-      offsets.push_back(offsets.back() + ceil_div(bytes, kAlignment) * kAlignment);
-    const int scratch = kernel.scratch_bytes.empty() ? -1 : new_slot();
-    if (scratch >= 0)
-      script_.instructions.emplace_back(
-          Allocate{describe(scratch, {DType::kU8, {offsets.back()}}, step.device, {.strides = {1}}, true)});
+    for (Extent bytes : kernel.scratch_bytes) offsets.push_back(offsets.back() + aligned(bytes));
+    const Home scratch = kernel.scratch_bytes.empty() ? Home() : reserve(offsets.back(), step.device);
     for (const LaunchSource& source : kernel.launches) {
       Launch launch{*function++, script_.table.add(source.blocks)};
       std::vector<Extent> words;
+      auto point_to = [&](int slot, Extent offset) {
+        launch.pointers.emplace_back(static_cast<int>(words.size()), slot);
+        words.push_back(offset);
+      };
       for (const Word& word : source.arguments) {
-        const auto position = static_cast<int>(words.size());
-        words.push_back(word.kind == Word::Kind::kScratch ? offsets[word.scratch] : word.extent);
-        if (word.kind == Word::Kind::kPointer) launch.pointers.emplace_back(position, use(word.node));
-        if (word.kind == Word::Kind::kScratch) launch.pointers.emplace_back(position, scratch);
-        if (word.kind == Word::Kind::kHostScalar) launch.scalars.emplace_back(position, place(word.node));
+        if (word.kind == Word::Kind::kPointer) {
+          const Home home = use(word.node);
+          point_to(home.slot, home.offset + word.extent);
+        } else if (word.kind == Word::Kind::kScratch) {
+          point_to(scratch.slot, scratch.offset + offsets[word.scratch]);
+        } else {
+          if (word.kind == Word::Kind::kHostScalar)
+            launch.scalars.emplace_back(static_cast<int>(words.size()), place(word.node));
+          words.push_back(word.extent);
+        }
       }
-      if (scratch >= 0) pending_.push_back(scratch);
+      if (scratch.slot >= 0) pending_.push_back(scratch.slot);
       script_.has_host_work |= !launch.scalars.empty();
       launch.arguments = script_.table.add(words);
       launch.words = static_cast<int>(words.size());
@@ -209,7 +261,8 @@ class ScriptWriter {
   const Graph& graph_;
   const Target* target_;
   Script script_;
-  std::vector<int> slots_;  // by node
+  std::vector<Home> homes_;  // by node
+  std::vector<Pool> pools_;
   std::vector<bool> exposed_;
   std::vector<size_t> last_uses_;  // by slot
   std::vector<int> pending_;       // the slots that the next instruction uses
