@@ -107,6 +107,7 @@ std::shared_ptr<Executable> Program::compile(std::span<const Argument> inputs, F
   const Graph graph = specialize(graph_, binding, generates);
   guard_magnitudes(graph);
   const Target* target = !generates                             ? nullptr
+                         : options_.target != nullptr           ? options_.target
                          : options_.executor == Executor::kCuda ? &cuda_target()
                                                                 : &emulator_target();
   auto executable = std::make_shared<Executable>(graph, gpu(), options, target, number_, number);

@@ -27,10 +27,13 @@ std::optional<Executor> executor_from_environment();
 // Whether there is a CUDA driver and a GPU.
 bool has_gpu();
 
+class Target;
+
 struct ProgramOptions {
   Executor executor = Executor::kCuda;
   std::optional<Gpu> gpu;  // to plan for; by default the one in use, or else an H100
   ScheduleOptions schedule;
+  const Target* target = nullptr;  // if set, it stands in for the executor's own
 };
 
 class Executable;

@@ -202,7 +202,7 @@ class Arranger {
     widen(fast_lanes, natural, fast, *lead_);
     if (crosser_ != nullptr) {
       // A thread turns a small tile in its registers.
-      widen(slow_lanes, std::min(natural, result_.reduces_along ? 4 : 8), slow, *crosser_);
+      widen(slow_lanes, std::min(natural, (result_.reduces_along ? 4 : 8)), slow, *crosser_);
     } else if (fast_lanes < natural && !work.rows_fast) {
       peel(natural);
     }

@@ -2,19 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
-#include <cstring>
 
 #include "scheduler/cost.h"
 
 namespace fuser {
 namespace {
-
-int tune(const char* key, int fallback) {  // TUNE
-  const char* text = std::getenv("FUSER_TUNE");
-  const char* at = text ? std::strstr(text, key) : nullptr;
-  return at ? std::atoi(at + std::strlen(key) + 1) : fallback;
-}
 
 constexpr int kMaxCluster = 8;
 constexpr int kMaxBlockThreads = 1024;
@@ -51,7 +43,7 @@ class Mapper {
   Extent columns() const { return work_.columns + (work_.peeled ? work_.column_lanes - 1 : 0); }
   int lanes() const { return work_.row_lanes * work_.column_lanes; }
   int vector_bytes() const { return std::max(work_.streamed_bytes, 1) * lanes(); }
-  int64_t resident_blocks() const { return int64_t{gpu_.multiprocessors} * tune("resident", 4); }
+  int64_t resident_blocks() const { return int64_t{gpu_.multiprocessors} * 4; }
   bool rereads(const Mapping& mapping) const {
     return work_.passes > 1 && mapping.columns.loops && mapping.staged_turns == 0;
   }
@@ -90,23 +82,21 @@ class Mapper {
     Mapping mapping = base_;
     const bool transposes = work_.row_lanes > 1 && work_.column_lanes > 1;
     const int64_t plenty = row_vectors_ * column_vectors_ / (kBlockThreads * resident_blocks() * 2);
-    const int wanted = steps_for(work_.rows_fast ? tune("outer_bytes", 128) : tune("flat_bytes", 32));
+    const int wanted = steps_for(work_.rows_fast ? 128 : 16);
     mapping.columns.steps = std::min({wanted, power_below(plenty, 16), power_below(column_vectors_, 16)});
-    share_threads(mapping, transposes || work_.rows != 1 ? tune("tile_threads", 16) : kBlockThreads);
+    share_threads(mapping, transposes || work_.rows != 1 ? 8 : kBlockThreads);
     mapping.columns.blocks = ceil_div(columns(), mapping.columns.tile());
-    cover_rows(mapping, work_.reduces_all
-                            ? ceil_of(resident_blocks() * tune("all_waves", 16), mapping.columns.blocks.hint())
-                            : 0);
+    cover_rows(mapping, work_.reduces_all ? ceil_of(resident_blocks() * 16, mapping.columns.blocks.hint()) : 0);
     return mapping;
   }
 
   // Threads loop over their row. With `split`, as many blocks share a row as it takes to fill the GPU.
   Mapping streamed_rows(bool split) const {
     Mapping mapping = base_;
-    const int steps = work_.across_words > 0 ? 1 : steps_for(tune("stream_bytes", 64));
+    const int steps = work_.across_words > 0 ? 1 : steps_for(64);
     mapping.columns.steps = std::min(steps, power_above(column_vectors_, 16));
-    const bool crowded = split || row_vectors_ >= kWarpThreads * resident_blocks();
-    share_threads(mapping, work_.rows_fast ? (crowded ? tune("outer_threads", 32) : 8) : kBlockThreads);
+    const bool crowded = (split || row_vectors_ >= kWarpThreads * resident_blocks());
+    share_threads(mapping, work_.rows_fast ? (crowded ? 32 : 8) : kBlockThreads);
     // Short rows leave threads idle; fewer steps use them.
     const int64_t needed = ceil_of(column_vectors_, mapping.columns.threads);
     mapping.columns.steps = std::min(mapping.columns.steps, power_above(needed, 16));
@@ -117,7 +107,7 @@ class Mapper {
       return mapping;
     }
     cover_rows(mapping);
-    const int64_t room = std::max<int64_t>(resident_blocks() * tune("split_waves", 1) / mapping.rows.blocks.hint(), 2);
+    const int64_t room = std::max<int64_t>(resident_blocks() * 1 / mapping.rows.blocks.hint(), 2);
     const int64_t turns = std::max<int64_t>(ceil_of(tiles, room), std::min<int64_t>(tiles / 2, 2));
     cover_columns(mapping, split ? ceil_of(tiles, std::max<int64_t>(turns, 1)) : 1);
     return mapping;
@@ -128,20 +118,19 @@ class Mapper {
     Mapping mapping = base_;
     const bool across = work_.across_words > 0;
     const int registers = std::max((work_.streamed_bytes + 3) / 4, across ? 2 : 1) + work_.across_words;
-    const int most_steps =
-        std::clamp(tune("held_regs", across ? 64 : 32) / (registers * lanes()), 1, std::min(affordable_steps(), 8));
+    const int most_steps = std::clamp((across ? 64 : 32) / (registers * lanes()), 1, std::min(affordable_steps(), 8));
     // Few rows finish sooner on many threads each.
     const int64_t plenty = row_vectors_ * column_vectors_ / (kBlockThreads * int64_t{gpu_.multiprocessors} * 2);
     const int steps = static_cast<int>(std::clamp<int64_t>(plenty, 1, most_steps));
 
-    const int row_threads = work_.rows_fast ? power_above(row_vectors_, std::max(2, 64 / vector_bytes())) : 1;
-    const int most_threads = tune("held_threads", 512) / row_threads;
+    const int row_threads = work_.rows_fast ? power_above(row_vectors_, std::max(1, 64 / 16)) : 1;
+    const int most_threads = 512 / row_threads;
     const int least_threads = work_.rows_fast ? 1 : power_below(column_vectors_, 4);
     mapping.columns.threads = std::max(power_above(ceil_of(column_vectors_, steps), most_threads), least_threads);
-    mapping.rows.threads = std::max(tune("held_block", kBlockThreads) / mapping.columns.threads, row_threads);
+    mapping.rows.threads = std::max(kBlockThreads / mapping.columns.threads, row_threads);
     int64_t needed = ceil_of(column_vectors_, mapping.columns.threads);
 
-    if (needed <= most_steps && tune("force_long", 0) == 0) {
+    if (needed <= most_steps && 0 == 0) {
       mapping.columns.steps = static_cast<int>(needed);
       cover_columns(mapping, 1);
     } else if (!spread_long_rows(mapping, most_steps, row_threads)) {
@@ -151,19 +140,19 @@ class Mapper {
       cover_rows(mapping);
       return mapping;
     }
-    const int blocks_each = std::max(tune("across_threads", 512) / mapping.threads(), 1);
+    const int blocks_each = std::max(512 / mapping.threads(), 1);
     cover_rows(mapping,
                std::max<int64_t>(int64_t{gpu_.multiprocessors} * blocks_each / mapping.columns.blocks.hint(), 1));
     mapping.resident = blocks_each;
     const int64_t stage = int64_t{vector_bytes()} * mapping.threads() * mapping.columns.steps * blocks_each;
-    const auto stages = static_cast<int>(std::min<int64_t>(gpu_.shared_bytes * 3 / 4 / stage, tune("stages", 3)));
+    const auto stages = static_cast<int>(std::min<int64_t>(gpu_.shared_bytes * 3 / 4 / stage, 2));
     if (mapping.rows.loops && stages > 1) mapping.staged_turns = 1, mapping.staged_rows = stages;
     return mapping;
   }
 
   // Returns false if the row does not fit on a cluster.
   bool spread_long_rows(Mapping& mapping, int most_steps, int row_threads) const {
-    const int most_blocks = gpu_.has_clusters() ? tune("max_cluster", kMaxCluster) : 1;
+    const int most_blocks = gpu_.has_clusters() ? kMaxCluster : 1;
     if (work_.across_words > 0) {  // a column's states stay in registers
       const int64_t blocks = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * most_steps);
       if (blocks > most_blocks) return false;
@@ -176,14 +165,14 @@ class Mapper {
     // Several blocks on a multiprocessor keep its memory busy while one of them computes.
     const int64_t bytes = column_vectors_ * row_threads * vector_bytes();
     const int64_t few_rows = gpu_.multiprocessors / ceil_of(row_vectors_, row_threads);
-    const int64_t comfortable = gpu_.shared_bytes / tune("long_share", 6);
+    const int64_t comfortable = gpu_.shared_bytes / 3;
     const int cluster = power_above(std::max(ceil_of(bytes, comfortable), few_rows / 2), most_blocks);
     const int64_t sharing = std::max<int64_t>(gpu_.shared_bytes * int64_t{cluster} / bytes, 1);
-    const int threads = std::max(power_below(tune("long_threads", 1536) / sharing, kMaxBlockThreads), kBlockThreads);
+    const int threads = std::max(power_below(1024 / sharing, kMaxBlockThreads), kBlockThreads);
     mapping.rows.threads = row_threads;
     mapping.columns.threads = threads / row_threads;
     const int64_t needed = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * cluster);
-    mapping.columns.steps = std::min(tune("long_steps", steps_for(32)), most_steps);
+    mapping.columns.steps = std::min(steps_for(32), most_steps);
     const int64_t turns = ceil_of(needed, mapping.columns.steps);
     mapping.clustered = cluster > 1;
     mapping.columns.blocks = cluster;
@@ -193,7 +182,7 @@ class Mapper {
       mapping.columns.loops = true;
       return true;
     }
-    if (needed <= tune("long_regs", 2)) {
+    if (needed <= 2) {
       mapping.columns.steps = static_cast<int>(needed);
     } else {
       mapping.columns.loops = true;

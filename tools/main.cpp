@@ -69,6 +69,10 @@ ExitStatus dispatch(int count, char** arguments) {
   emit.add_option("--cubin", cubin_folder, "Also compile it with NVRTC, into this folder")->type_name("DIR");
   emit.callback([&] { status = emit_command(graph, cubin_folder); });
 
+  add_graph_command(app, "bench", "Measure and predict each kernel's time, fused and unfused", graph).callback([&] {
+    status = bench_command(graph);
+  });
+
   app.add_subcommand("reasons", "List every reason not to fuse")->callback([&] { status = reasons_command(); });
 
   try {

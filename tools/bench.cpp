@@ -1,0 +1,101 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <list>
+
+#include "diagnose/inputs.h"
+#include "ir/text.h"
+#include "runtime/host_call.h"
+#include "runtime/replay.h"
+#include "tools/commands.h"
+
+namespace fuser::tools {
+namespace {
+
+constexpr int kCopies = 3;
+constexpr std::string_view kRow = "{:<44} {:>12} {:>12} {:>13} {:>8} {:>10} {:>7}\n";
+
+template <class... Cells>
+void print_row(const Cells&... cells) {
+  fmt::print(fmt::runtime(kRow), cells...);
+}
+
+std::string tenths(double number) { return fmt::format("{:.1f}", number); }
+
+// The launches of one call, once for each copy of its memory.
+class Recording {
+ public:
+  Recording(Program& program, Recorder& recorder, std::span<const Tensor> inputs, std::span<const int64_t> dims) {
+    for (int copy = 0; copy < kCopies; ++copy) {
+      callers_.emplace_back(program, inputs, dims).run();
+      copies_.push_back(recorder.take());
+    }
+  }
+
+  std::span<const RecordedLaunch> launches() const { return copies_.front(); }
+
+  double time_us(size_t first, size_t count) const {
+    std::vector<std::span<const RecordedLaunch>> parts;
+    for (const auto& launches : copies_) parts.push_back(std::span(launches).subspan(first, count));
+    return replay_us(parts);
+  }
+
+ private:
+  std::list<PlainCaller> callers_;
+  std::vector<std::vector<RecordedLaunch>> copies_;
+};
+
+// Without a recording, only the predictions.
+void print_table(std::string_view title, const Schedule& schedule, const Recording* recording) {
+  print_row(title, "measured us", "predicted us", "bytes", "of peak", "registers", "spills");
+  auto print_step = [&](const Step& step, size_t first, size_t count) {
+    if (recording == nullptr) return print_row(step.name, "-", tenths(step.predicted_us), step.bytes, "-", "-", "-");
+    int registers = 0;
+    int spills = 0;
+    for (const RecordedLaunch& launch : recording->launches().subspan(first, count)) {
+      registers = std::max(registers, launch.registers());
+      spills = std::max(spills, launch.spilled_bytes());
+    }
+    const double time = recording->time_us(first, count);
+    const double share = count == 0 ? 0 : static_cast<double>(step.bytes) / time / schedule.gpu.peak_bytes_per_us;
+    print_row(step.name, tenths(time), tenths(step.predicted_us), step.bytes, fmt::format("{:.0f}%", 100 * share),
+              registers, spills);
+  };
+  Step total{.name = "all, back to back"};
+  size_t launches = 0;
+  for (const Step& step : schedule.steps) {
+    if (step.kind != Step::Kind::kKernel) continue;
+    print_step(step, std::exchange(launches, launches + step.launches()), step.launches());
+    total.bytes += step.bytes;
+    total.predicted_us += step.predicted_us;
+  }
+  print_step(total, 0, launches);
+}
+
+}  // namespace
+
+ExitStatus bench_command(const GraphOptions& options) {
+  const Graph declared = load_graph(options.file);
+  Binding binding = usual_binding(declared);
+  set_dims(options, declared, binding);
+  const std::optional<Gpu> gpu = chosen_gpu(options);
+  if (!has_gpu()) fmt::print(stderr, "fuser: no GPU was found, so there are only predictions\n");
+  const std::vector<Tensor> inputs =
+      has_gpu() ? generate_inputs(specialize(declared, binding), 0) : std::vector<Tensor>();
+  for (const bool fuse : {true, false}) {
+    const std::string_view title = fuse ? "fused" : "unfused";
+    if (has_gpu()) {
+      Recorder recorder;
+      Program program(load_graph(options.file), {.gpu = gpu, .schedule = {.fuse = fuse}, .target = &recorder});
+      const Recording recording(program, recorder, inputs, binding.dims);
+      print_table(title, *program.schedule(), &recording);
+    } else {
+      const Graph graph = specialize(declared, binding, /*symbolic=*/true);
+      print_table(title, make_schedule(graph, gpu.value_or(find_gpu("h100")), {.fuse = fuse}), nullptr);
+    }
+    if (fuse) fmt::print("\n");
+  }
+  return kFine;
+}
+
+}  // namespace fuser::tools
