@@ -9,19 +9,46 @@
 #include <filesystem>
 #include <vector>
 
+#include "codegen/cache.h"
 #include "codegen/shared_library.h"
 
 namespace fuser {
 namespace {
 
+namespace fs = std::filesystem;
+
 // Products are contracted only where the generated code says so.
 constexpr std::array<const char*, 4> kOptions = {"--std=c++20", "--fmad=false", "--device-as-default-execution-space",
                                                  "--disable-warnings"};
 
-// The one that the process has or can find, or else the one that fuser was built with.
+// Where NVIDIA's wheels put their libraries, seen from a program or an extension that pip installed beside them.
+std::vector<std::string> libraries_in_wheels() {
+  Dl_info self;
+  if (dladdr(reinterpret_cast<void*>(&libraries_in_wheels), &self) == 0) return {};
+  std::error_code error;
+  const bool is_extension = std::string_view(self.dli_fname).ends_with(".so");
+  const fs::path above = fs::canonical(is_extension ? self.dli_fname : "/proc/self/exe", error).parent_path() / "..";
+  std::vector<fs::path> sites = {above};
+  for (const auto& python : fs::directory_iterator(above / "lib", error)) {
+    if (python.path().filename().string().starts_with("python3")) sites.push_back(python.path() / "site-packages");
+  }
+  std::vector<std::string> paths;
+  for (const fs::path& site : sites) {
+    // Elsewhere, what lies above may be a folder that anyone can write to.
+    if (!fs::exists(site / "fuser/py.typed", error)) continue;
+    paths.push_back(site / "nvidia/cu13/lib/libnvrtc.so.13");
+    paths.push_back(site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
+  }
+  return paths;
+}
+
+// The one that the process has or can find, or else a wheel's, or else the one that fuser was built with.
 void* open_nvrtc() {
   const std::string name = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
-  for (const std::string& path : {name, std::string("libnvrtc.so.12"), FUSER_NVRTC_FOLDER "/" + name}) {
+  std::vector<std::string> paths = libraries_in_wheels();
+  paths.insert(paths.begin(), {name, "libnvrtc.so.13", "libnvrtc.so.12"});
+  paths.push_back(FUSER_NVRTC_FOLDER "/" + name);
+  for (const std::string& path : paths) {
     if (void* library = dlopen(path.c_str(), RTLD_NOW)) return library;
   }
   refuse("{} was not found; install the CUDA toolkit, or the nvidia-cuda-nvrtc wheel", name);
@@ -46,8 +73,8 @@ struct Nvrtc {
     // NVRTC opens its built-ins by name, which fails where they lie beside it but off the search path.
     Dl_info place;
     dladdr(reinterpret_cast<void*>(version), &place);
-    const auto builtins = std::filesystem::path(place.dli_fname)
-                              .replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    const auto builtins =
+        fs::path(place.dli_fname).replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
     dlopen(builtins.c_str(), RTLD_NOW);
   }
 };
@@ -76,9 +103,15 @@ std::string compile_cubin(const std::string& source, int architecture) {
     get(program, bytes.data());
     return bytes;
   };
+  if (result == NVRTC_ERROR_INVALID_OPTION) {
+    refuse("NVRTC {}.{} cannot compile for sm_{}; install a release that knows this GPU", api.major, api.minor,
+           architecture);
+  }
   if (result != NVRTC_SUCCESS) {
-    throw InternalError(
-        fmt::format("NVRTC failed with {}:\n{}", api.error_text(result), read(api.log_size, api.log).c_str()));
+    const std::string kept = keep_failed_source(source);
+    throw InternalError(fmt::format("{}{} {} failed with {} on {}", read(api.log_size, api.log).c_str(),
+                                    nvrtc_identity(), target, api.error_text(result),
+                                    kept.empty() ? "this source:\n" + source : "the source in " + kept));
   }
   return read(api.cubin_size, api.cubin);
 }
