@@ -11,8 +11,36 @@ namespace fuser {
 namespace {
 
 constexpr int kMaxNesting = 64;
-constexpr size_t kMaxQuotedLine = 200;
+constexpr int kMaxOperators = 256;  // in one expression
+constexpr size_t kMaxTerms = 1024;  // of an expression once it is multiplied out
+constexpr size_t kMaxDims = 10'000;
+constexpr size_t kMaxNameLength = 1024;
+constexpr size_t kMaxFileBytes = size_t{1} << 30;
 constexpr std::array<std::string_view, 4> kReservedWords = {"true", "false", "inf", "nan"};
+
+bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
+
+// Quotes the line, or of a long one the part around `position`, and points at that byte. Columns count characters.
+[[noreturn]] void refuse_in_line(Location place, std::string_view line, size_t position, std::string cause) {
+  constexpr size_t kReach = 100;
+  place.column = static_cast<int>(position - std::ranges::count_if(line.substr(0, position), continues_character)) + 1;
+  if (position < line.size() && !absl::ascii_isprint(line[position])) {
+    cause += " (this character is not printable ASCII, as all but comments must be)";
+  }
+  size_t first = position - std::min(position, kReach);
+  size_t last = std::min(position + kReach, line.size());
+  while (first < position && continues_character(line[first])) ++first;
+  while (last > position && last < line.size() && continues_character(line[last])) --last;
+  std::string quoted = first > 0 ? "..." : "";
+  std::string indent(quoted.size(), ' ');
+  for (size_t index = first; index < last; ++index) {
+    const char byte = line[index];
+    // A terminal would obey a control character.
+    quoted += absl::ascii_iscntrl(byte) && byte != '\t' ? '?' : byte;
+    if (index < position && !continues_character(byte)) indent += byte == '\t' ? '\t' : ' ';
+  }
+  refuse_at(place, fmt::format("{}\n  {}{}\n  {}^", cause, quoted, last < line.size() ? "..." : "", indent));
+}
 
 class LineParser {
  public:
@@ -23,13 +51,7 @@ class LineParser {
     try {
       return statement();
     } catch (const InputError& error) {
-      Location place = location_;
-      place.column = static_cast<int>(blame_) + 1;
-      if (line_.size() > kMaxQuotedLine) refuse_at(place, error.what());
-      std::string indent(line_.substr(0, blame_));
-      std::ranges::replace_if(
-          indent, [](char letter) { return letter != '\t'; }, ' ');
-      refuse_at(place, fmt::format("{}\n  {}\n  {}^", error.what(), line_, indent));
+      refuse_in_line(location_, line_, blame_, error.what());
     }
   }
 
@@ -61,6 +83,7 @@ class LineParser {
   std::string_view word(std::string_view what) {
     const std::string_view found = peek_word();
     if (found.empty()) refuse("expected {}", what);
+    if (found.size() > kMaxNameLength) refuse("a name has at most {} characters", kMaxNameLength);
     position_ += found.size();
     return found;
   }
@@ -113,6 +136,7 @@ class LineParser {
 
   NodeId declare_dim() {
     word("dim");
+    if (graph_.symbols()->dims().size() >= kMaxDims) refuse("a graph has at most {} dims", kMaxDims);
     std::string name = new_name();
     const Extent value = integer();
     require_end();
@@ -205,6 +229,8 @@ class LineParser {
     if (position_ >= line_.size()) refuse("this string has no closing quote");
     std::string text;
     if (!absl::CUnescape({line_.data() + start, position_++ - start}, &text)) refuse("this string has a bad escape");
+    // Strings reach JSON and Python, which take only valid text.
+    if (!std::ranges::all_of(text, absl::ascii_isascii)) refuse("a string holds only ASCII characters");
     return text;
   }
 
@@ -220,12 +246,21 @@ class LineParser {
     return as_integer(number);
   }
 
+  // Symbolic arithmetic takes time and stack in proportion to these limits.
+  void admit_operator(size_t terms) {
+    if (++operators_ > kMaxOperators) refuse("an expression has at most {} operators", kMaxOperators);
+    if (terms > kMaxTerms) refuse("an expression multiplies out to at most {} terms", kMaxTerms);
+  }
+  static size_t terms_in(Extent extent) { return extent.is_constant() ? 1 : extent.formula()->terms.size(); }
+
   Number sum() {
+    if (depth_ == 0) operators_ = 0;
     Number value = term();
     while (peek() == '+' || peek() == '-') {
       const Extent left = as_integer(value);
       const bool plus = line_[position_++] == '+';
       const Extent right = as_integer(term());
+      admit_operator(terms_in(left) + terms_in(right));
       value = plus ? left + right : left - right;
     }
     return value;
@@ -238,6 +273,7 @@ class LineParser {
       if (!times && !take("//")) return value;
       const Extent left = as_integer(value);
       const Extent right = as_integer(factor());
+      admit_operator(terms_in(left) * terms_in(right));
       value = times ? left * right : floor_div(left, right);
     }
   }
@@ -291,6 +327,7 @@ class LineParser {
   size_t position_ = 0;
   size_t blame_ = 0;
   int depth_ = 0;
+  int operators_ = 0;
 };
 
 }  // namespace
@@ -304,17 +341,18 @@ Graph parse_graph(std::string_view text, const std::string& file) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   Graph graph;
   Location location{std::make_shared<const std::string>(file), 1, 1};
-  if (text.find('\0') != std::string_view::npos) refuse_at(location, "this is not UTF-8 text");
   for (; !text.empty(); ++location.line) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    parse_line(graph, text.substr(0, end), location);
+    const std::string_view line = text.substr(0, end);
+    if (line.find('\0') != std::string_view::npos) refuse_at(location, "this is not UTF-8 text");
+    parse_line(graph, line, location);
     text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
   }
   return graph;
 }
 
 Graph load_graph(const std::string& path) {
-  Graph graph = parse_graph(read_file(path), path);
+  Graph graph = parse_graph(read_file(path, kMaxFileBytes), path);
   if (graph.size() == 0) refuse("{}:1:1: this file has no operations", path);
   return graph;
 }
