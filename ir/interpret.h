@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/progress.h"
 
 namespace fuser {
 
@@ -28,6 +29,7 @@ Results<Value> interpret(const Graph& graph, std::span<const Value> inputs, Comp
   for (size_t position = 0; position < inputs.size(); ++position) values[graph.inputs()[position]] = inputs[position];
 
   for (NodeId id = 0; id < graph.size(); ++id) {
+    report_progress("evaluating operations", id, graph.size());
     const Node& node = graph[id];
     if (node.kind() == OpKind::kSource) continue;
     std::vector<Value> operands;
@@ -37,6 +39,7 @@ Results<Value> interpret(const Graph& graph, std::span<const Value> inputs, Comp
       if (last_use[operand] == id) values[operand] = {};
     }
   }
+  report_progress("evaluating operations", graph.size(), graph.size());
 
   Results<Value> results;
   for (NodeId id : graph.outputs()) results.outputs.push_back(values[id]);

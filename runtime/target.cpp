@@ -1,5 +1,6 @@
 #include "runtime/target.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/container/node_hash_map.h>
 
 #include <atomic>
@@ -8,6 +9,7 @@
 #include <thread>
 
 #include "codegen/cache.h"
+#include "ir/progress.h"
 #include "logging/log.h"
 
 namespace fuser {
@@ -20,9 +22,14 @@ struct Job {
 };
 
 void build_all(const Target& target, const Gpu& gpu, std::vector<Job>& jobs) {
+  constexpr std::string_view kActivity = "compiling kernels";
+  report_progress(kActivity, 0, jobs.size());
   std::atomic<size_t> next = 0;
-  auto work = [&] {
+  auto work = [&](bool reports) {
+    // A failure or an interruption leaves the rest undone.
+    const absl::Cleanup stop = [&] { next = jobs.size(); };
     for (size_t place = next++; place < jobs.size(); place = next++) {
+      if (reports) report_progress(kActivity, place, jobs.size());
       const LaunchSource& source = *jobs[place].launch.source;
       try {
         jobs[place].binary =
@@ -35,9 +42,10 @@ void build_all(const Target& target, const Gpu& gpu, std::vector<Job>& jobs) {
   };
   std::vector<std::future<void>> helpers;
   while (helpers.size() + 1 < std::min<size_t>(jobs.size(), std::thread::hardware_concurrency()))
-    helpers.push_back(std::async(std::launch::async, work));
-  work();
+    helpers.push_back(std::async(std::launch::async, work, false));
+  work(true);
   for (std::future<void>& helper : helpers) helper.get();
+  report_progress(kActivity, jobs.size(), jobs.size());
 }
 
 }  // namespace

@@ -1,12 +1,14 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 
+#include "ir/progress.h"
 #include "tools/commands.h"
 
 namespace fuser::tools {
@@ -18,6 +20,7 @@ constexpr const char* kFooter = R"(Environment:
   FUSER_TRACE      a file for every event, as JSON Lines
   FUSER_EXECUTOR   the default of --executor
   FUSER_CACHE_DIR  the folder of compiled kernels
+  FUSER_CACHE_MB   the limit on its size; 1024 by default
 
 Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 a fault in fuser.)";
 
@@ -100,6 +103,7 @@ ExitStatus fail(ExitStatus status, const char* message) {
 
 int main(int count, char** arguments) {
   namespace tools = fuser::tools;
+  if (isatty(STDERR_FILENO) != 0) fuser::set_progress_observer(fuser::show_progress);
   try {
     return tools::dispatch(count, arguments);
   } catch (const fuser::InputError& error) {

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "codegen/source.h"
+#include "ir/progress.h"
 #include "ir/text.h"
 #include "logging/log.h"
 #include "python/core/function.h"
@@ -124,6 +125,11 @@ NB_MODULE(_core, module) {
   nb::exception<fuser::InternalError>(module, "InternalError", PyExc_RuntimeError);
   nb::exception<OverlapError>(module, "OverlapError", PyExc_RuntimeError);
   // NOLINTEND(bugprone-unused-raii)
+  // Ctrl-C only sets a flag, which the interpreter cannot look at until a compilation returns.
+  fuser::set_progress_observer([](std::string_view, size_t, size_t) {
+    const nb::gil_scoped_acquire interpreter;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
   bind_graph(module);
   bind_program(module);
   bind_function(module);
