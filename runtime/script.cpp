@@ -154,7 +154,7 @@ class ScriptWriter {
 
   // Stores come last, when nothing is left to read what they overwrite.
   void write_operations(std::vector<NodeId> nodes) {
-    std::ranges::stable_partition(nodes, [&](NodeId id) { return graph_[id].op != Op::kStore; });
+    std::stable_partition(nodes.begin(), nodes.end(), [&](NodeId id) { return graph_[id].op != Op::kStore; });
     for (NodeId id : nodes) {
       if (graph_[id].op == Op::kExtern) {
         write_library(std::ranges::find(schedule_.steps, id, [](const Step& step) { return step.nodes[0]; })->nodes);

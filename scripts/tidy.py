@@ -22,7 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fuser-tidy"
-ERROR = re.compile(r"^(/.+?):\d+:\d+: error: .*$", re.MULTILINE)
+BLAME = re.compile(r"^(/.+?):\d+:\d+: (?:error: .*|note: .* requested here)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ def screen(sources: list[Source]) -> list[Source]:
         unit.writelines(f'#include "{source.path}"\n' for source in sources)
         unit.flush()
         found = findings(Path(unit.name), sources[0].flags)
-    blamed = {Path(file) for file in ERROR.findall(found)}
+    # A library's header is blamed on the source that instantiated it.
+    blamed = {Path(file) for file in BLAME.findall(found) if Path(file).is_relative_to(ROOT)}
     if found and not (blamed and blamed <= {source.path for source in sources}):
         return sources  # any of them may include the header at fault
     for source in sources:

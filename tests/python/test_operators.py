@@ -138,9 +138,9 @@ def test_backward(name, device):
 
 
 def test_a_narrow_quotient_is_rounded_before_it_is_truncated(device):
-    a, b = (torch.tensor([number], dtype=torch.bfloat16, device=device) for number in (1.0, 0.1))
+    a, b = (torch.tensor([number] * 2, dtype=torch.bfloat16, device=device) for number in (1.0, 0.1))
     quotient = assert_matches_eager(lambda a, b: torch.div(a, b, rounding_mode="trunc"), a, b)
-    assert quotient == 10
+    assert quotient.tolist() == [10, 10]
 
 
 def test_the_rms_norm_that_only_gpus_reach(device):

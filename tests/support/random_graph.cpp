@@ -159,7 +159,7 @@ void cat(GraphDraft& draft, const Value& x) {
     if (draft.percent(60)) type.shape[dim] = draft.between(0, 16);
     parts.push_back(draft.name(draft.percent(30) ? draft.any_value() : draft.input(type, x.device)));
   }
-  std::ranges::rotate(parts, parts.begin() + draft.between(0, 1));
+  std::rotate(parts.begin(), parts.begin() + draft.between(0, 1), parts.end());
   draft.add("cat({}, dim={})", fmt::join(parts, ", "), dim);
 }
 

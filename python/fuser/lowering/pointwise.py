@@ -69,7 +69,8 @@ def rsub(result: Result, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
 
 @rule_with_result(aten.div)
 def div(result: Result, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
-    if rounding_mode == "trunc" and result.dtype != wide(result.dtype):
+    by_tensor = isinstance(b, Value) and b.device != HOST
+    if rounding_mode == "trunc" and by_tensor and result.dtype != wide(result.dtype):
         # Eager rounds a narrow quotient first, which can carry it to the next integer.
         return apply("trunc", apply("div", a, b).widened().to(result.dtype))
     return apply({None: "div", "trunc": "trunc_divide", "floor": "floor_divide"}[rounding_mode], a, b)
