@@ -14,6 +14,17 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # The reference evaluator rounds each operation by itself.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -ffp-contract=off)
 
+set(FUSER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+option(FUSER_FUZZ "Link the libFuzzer programs; needs Clang" OFF)
+if(FUSER_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+  add_compile_options(-fsanitize=${FUSER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${FUSER_SANITIZE})
+endif()
+if(FUSER_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   # With relative paths, clones in other folders share the cache.
@@ -25,12 +36,18 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 
+include(cmake/Install.cmake)
+include(cmake/PythonPackage.cmake)
+
 # A layer of the compiler: the sources of the calling folder, which use only the libraries named.
 function(fuser_layer name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(fuser_${name} STATIC ${sources})
-  target_include_directories(fuser_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  add_library(fuser::${name} ALIAS fuser_${name})
+  target_compile_features(fuser_${name} PUBLIC cxx_std_20)
+  target_include_directories(fuser_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(fuser_${name} PUBLIC ${ARGN})
+  fuser_install_layer(${name})
 endfunction()
 
 add_subdirectory(logging)

@@ -10,7 +10,7 @@ configure := CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) --log-level=WARNING \
 	$$(test -d .cuda && echo "-DFUSER_CUDA_ROOT=$$PWD/.cuda/nvidia/cu13")
 compile := cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: demo all test bench lint
+.PHONY: demo all test bench lint wheel
 .NOTPARALLEL:
 
 demo:
@@ -42,3 +42,10 @@ lint: all
 	$(python) -m ruff format --check .
 	$(python) -m mypy
 	$(python) scripts/tidy.py $(BUILD)
+
+# A wheel in dist/ that carries the C++ libraries that it links to.
+wheel:
+	@$(setup) build wheel
+	rm -rf $(BUILD)/wheel
+	$(python) -m pip wheel --no-deps --wheel-dir $(BUILD)/wheel .
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist $(BUILD)/wheel/*.whl

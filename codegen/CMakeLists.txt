@@ -2,6 +2,11 @@ set(FUSER_CUDA_ROOT "" CACHE PATH "A folder with include/nvrtc.h, include/cuda.h
 if(FUSER_CUDA_ROOT)
   set(cuda_include ${FUSER_CUDA_ROOT}/include)
   set(cuda_libraries ${FUSER_CUDA_ROOT}/lib)
+elseif(SKBUILD)
+  # The headers are among the build requirements. The library will come with PyTorch.
+  fuser_find_python_package(nvidia.cu13 cuda_wheels)
+  set(cuda_include ${cuda_wheels}/include)
+  set(cuda_libraries /usr/local/cuda/lib64)
 else()
   find_package(CUDAToolkit 12.1 REQUIRED)
   set(cuda_include ${CUDAToolkit_INCLUDE_DIRS})
@@ -20,5 +25,5 @@ fuser_embed(codegen/embedded.h
   kTwins runtime/emulator/twins.cuh)
 
 fuser_layer(codegen fuser_scheduler Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(fuser_codegen SYSTEM PUBLIC ${cuda_include} ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(fuser_codegen SYSTEM PUBLIC "$<BUILD_INTERFACE:${cuda_include};${PROJECT_BINARY_DIR}/generated>")
 set_source_files_properties(nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS FUSER_NVRTC_FOLDER="${cuda_libraries}")

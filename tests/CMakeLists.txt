@@ -15,3 +15,23 @@ gtest_discover_tests(fuser_tests
   DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT FUSER_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+
+# Always compiled, so that they keep up with what they call.
+foreach(parser graph safetensors)
+  if(FUSER_FUZZ)
+    add_executable(${parser}_fuzzer fuzz/${parser}_fuzzer.cpp)
+    target_link_options(${parser}_fuzzer PRIVATE -fsanitize=fuzzer)
+    set_target_properties(${parser}_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  else()
+    add_library(${parser}_fuzzer OBJECT fuzz/${parser}_fuzzer.cpp)
+    target_compile_options(${parser}_fuzzer PRIVATE -O0)
+  endif()
+endforeach()
+target_link_libraries(graph_fuzzer PRIVATE fuser_ir)
+target_link_libraries(safetensors_fuzzer PRIVATE fuser_diagnose)
+
+# The example needs the CUDA runtime, and its compiler would need the sanitizers' flags.
+if(NOT FUSER_CUDA_ROOT AND NOT FUSER_SANITIZE)
+  add_test(NAME Install.TheExampleBuildsAndRuns
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/example.sh ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/examples/cpp)
+endif()

@@ -1,0 +1,7 @@
+include(CMakeFindDependencyMacro)
+find_dependency(absl)
+find_dependency(fmt)
+find_dependency(nlohmann_json)
+find_dependency(spdlog)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/fuser-targets.cmake)
