@@ -99,24 +99,28 @@ Element convert(const Number& number, DType to) {
   return convert({.real = to_double(number)}, DType::kF64, to);
 }
 
-Tensor Tensor::allocate(DType dtype, Sizes sizes, Sizes strides) {
+Tensor Tensor::allocate(DType dtype, Sizes sizes, Sizes strides, int64_t offset) {
   constexpr size_t kAlignment = 64;
   static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (strides.empty()) strides = hints_of(contiguous_strides(to_extents(sizes)));
   Tensor tensor{dtype, std::move(sizes), std::move(strides)};
-  const int64_t bytes = tensor.span_bytes();
+  const int64_t bytes =
+      ((span_of(to_extents(tensor.sizes), to_extents(tensor.strides)) + offset) * size_of(dtype)).hint();
   void* data = nullptr;
   if (bytes > memory || posix_memalign(&data, kAlignment, std::max<int64_t>(bytes, 1)) != 0) {
     refuse("a tensor of {} bytes does not fit in this machine's memory", bytes);
   }
-  tensor.data = static_cast<std::byte*>(std::memset(data, 0, bytes));
-  tensor.owner.reset(tensor.data, std::free);
+  tensor.owner.reset(static_cast<std::byte*>(std::memset(data, 0, bytes)), std::free);
+  tensor.data = tensor.owner.get() + offset * size_of(dtype);
   return tensor;
 }
 
 int64_t Tensor::elements() const { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
 
-int64_t Tensor::span_bytes() const { return span_of(to_extents(sizes), to_extents(strides)).hint() * size_of(dtype); }
+int64_t Tensor::misalignment() const {
+  constexpr uintptr_t kAlignment = 16;
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kAlignment) / size_of(dtype);
+}
 
 std::byte* Tensor::address(std::span<const int64_t> position) const {
   return data + std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}) * size_of(dtype);
@@ -129,7 +133,7 @@ std::byte* Tensor::address_of(int64_t flat) const {
 }
 
 Tensor Tensor::clone() const {
-  Tensor copy = allocate(dtype, sizes, strides);
+  Tensor copy = allocate(dtype, sizes, strides, misalignment());
   std::copy_n(data, span_bytes(), copy.data);
   return copy;
 }

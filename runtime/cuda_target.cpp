@@ -33,6 +33,15 @@ class Cuda : public Target {
     return kernel;
   }
 
+  void unload(const Function& function) const override {
+    const DeviceScope scope(function.device);
+    const std::string what = "unloading " + function.name;
+    CUmodule module = nullptr;
+    check_cuda(driver().synchronize_context(), what);
+    check_cuda(driver().module_of(&module, static_cast<CUfunction>(function.handle)), what);
+    check_cuda(driver().unload_module(module), what);
+  }
+
   void launch(const Function& function, int64_t blocks, std::span<const int64_t> arguments,
               void* stream) const override {
     if (blocks > std::numeric_limits<int32_t>::max())
@@ -72,6 +81,7 @@ class Cuda : public Target {
   }
 
   bool is_capturing(Device device, void* stream) const override {
+    if (stream == nullptr) return false;  // the legacy stream cannot be captured
     const DeviceScope scope(device);
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     check_cuda(driver().is_capturing(static_cast<CUstream>(stream), &status), "asking about a stream");

@@ -23,6 +23,8 @@ struct Driver {
   FUSER_SYMBOL(push_context, cuCtxPushCurrent);
   FUSER_SYMBOL(pop_context, cuCtxPopCurrent);
   FUSER_SYMBOL(load_module, cuModuleLoadData);
+  FUSER_SYMBOL(unload_module, cuModuleUnload);
+  FUSER_SYMBOL(module_of, cuFuncGetModule);
   FUSER_SYMBOL(find_function, cuModuleGetFunction);
   FUSER_SYMBOL(set_function_attribute, cuFuncSetAttribute);
   FUSER_SYMBOL(function_attribute, cuFuncGetAttribute);
@@ -31,6 +33,7 @@ struct Driver {
   FUSER_SYMBOL(free, cuMemFree);
   FUSER_SYMBOL(copy, cuMemcpyAsync);
   FUSER_SYMBOL(synchronize, cuStreamSynchronize);
+  FUSER_SYMBOL(synchronize_context, cuCtxSynchronize);
   FUSER_SYMBOL(is_capturing, cuStreamIsCapturing);
   FUSER_SYMBOL(create_event, cuEventCreate);
   FUSER_SYMBOL(destroy_event, cuEventDestroy);

@@ -91,6 +91,13 @@ class Emulator : public Target {
     return dlsym(library, "run_emulated");
   }
 
+  void unload(const Function& function) const override {
+    Dl_info found;
+    void* library = dladdr(function.handle, &found) == 0 ? nullptr : dlopen(found.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+    // Once for this opening, and once for that of `load`.
+    for (int opening = 0; opening < 2 && library != nullptr; ++opening) dlclose(library);
+  }
+
   void launch(const Function& function, int64_t blocks, std::span<const int64_t> arguments,
               void* /*stream*/) const override {
     const char* failure =

@@ -12,8 +12,16 @@ namespace {
 // One run of a script.
 class Call {
  public:
-  Call(const Graph& graph, const Target* target, Caller& caller, Frame& frame)
-      : graph_(graph), target_(target), caller_(caller), frame_(frame), table_(frame.table) {}
+  Call(const std::shared_ptr<const Schedule>& schedule, const Script& script, const Target* target, Caller& caller,
+       Frame& frame, KernelWatcher* watcher)
+      : schedule_(schedule),
+        graph_(schedule->graph),
+        script_(script),
+        target_(target),
+        caller_(caller),
+        frame_(frame),
+        watcher_(watcher),
+        table_(frame.table) {}
 
   Placed placed(const Place& place) const {
     const auto numbers = table_.subspan(place.table);
@@ -32,20 +40,19 @@ class Call {
 
   void operator()(const Release& release) { caller_.release(release.slot); }
 
-  void operator()(const Launch& launch) {
-    std::vector<int64_t>& words = frame_.arguments;
-    words.assign(table_.begin() + launch.arguments, table_.begin() + launch.arguments + launch.words);
-    for (const auto& [word, slot] : launch.pointers) words[word] += reinterpret_cast<int64_t>(frame_.addresses[slot]);
-    for (const auto& [word, place] : launch.scalars) {
-      write_element(&words[word], arithmetic_type(place.dtype), read_element(address(place), place.dtype));
-    }
-    const Function& function = *launch.function;
-    const int64_t blocks = table_[launch.blocks];
-    FUSER_LOG(kLaunch, kNormal, "launch",
-              fmt::format("{} on {}: {} blocks of {} threads", function.name, function.device.text(), blocks,
-                          function.threads),
-              {{"kernel", function.name}, {"blocks", blocks}, {"threads", int64_t{function.threads}}});
-    target_->launch(function, blocks, words, caller_.stream(function.device));
+  void operator()(const RunKernel& kernel) {
+    auto launch = [&] {
+      for (const Launch& each : kernel.launches) start(each);
+    };
+    if (watcher_ == nullptr) return launch();
+    const Extents dims(frame_.dims.begin(), frame_.dims.end());
+    auto address_of = [&](NodeId node) {
+      const Home& home = script_.homes[node];
+      return frame_.addresses[home.slot] + substitute(home.offset, dims).hint();
+    };
+    const Step& step = schedule_->steps[kernel.step];
+    watcher_->watch(
+        {schedule_, step, frame_.dims, kernel.memory, *target_, caller_.stream(step.device), address_of, launch});
   }
 
   void operator()(const Evaluate& evaluate) {
@@ -87,6 +94,24 @@ class Call {
   }
 
  private:
+  void start(const Launch& launch) {
+    std::vector<int64_t>& words = frame_.arguments;
+    words.assign(table_.begin() + launch.arguments, table_.begin() + launch.arguments + launch.words);
+    for (const auto& [word, slot] : launch.pointers) words[word] += reinterpret_cast<int64_t>(frame_.addresses[slot]);
+    for (const auto& [word, node, place] : launch.scalars) {
+      const Element value = read_element(address(place), place.dtype);
+      frame_.host_values.emplace_back(node, value);
+      write_element(&words[word], arithmetic_type(place.dtype), value);
+    }
+    const Function& function = *launch.function;
+    const int64_t blocks = table_[launch.blocks];
+    FUSER_LOG(kLaunch, kNormal, "launch",
+              fmt::format("{} on {}: {} blocks of {} threads", function.name, function.device.text(), blocks,
+                          function.threads),
+              {{"kernel", function.name}, {"blocks", blocks}, {"threads", int64_t{function.threads}}});
+    target_->launch(function, blocks, words, caller_.stream(function.device));
+  }
+
   std::byte* address(const Place& place) const {
     return frame_.addresses[place.slot] + placed(place).offset * size_of(place.dtype);
   }
@@ -99,10 +124,13 @@ class Call {
             address(place)};
   }
 
+  const std::shared_ptr<const Schedule>& schedule_;
   const Graph& graph_;
+  const Script& script_;
   const Target* target_;
   Caller& caller_;
   Frame& frame_;
+  KernelWatcher* watcher_;
   std::span<const int64_t> table_;
 };
 
@@ -110,17 +138,29 @@ class Call {
 
 bool is_aligned(const Argument& input) { return reinterpret_cast<uintptr_t>(input.data) % kVectorBytes == 0; }
 
-Executable::Executable(const Graph& graph, const Gpu& gpu, const ScheduleOptions& options, const Target* target,
-                       int graph_number, int number)
+Executable::Executable(const Graph& graph, size_t declared_dims, const Gpu& gpu, const ScheduleOptions& options,
+                       const Target* target, int graph_number, int number)
     : schedule_(std::make_shared<Schedule>(make_schedule(graph, gpu, options))),
       target_(target),
       script_(write_script(*schedule_, target)),
+      declared_dims_(declared_dims),
       misaligned_(graph.inputs().size()),
       graph_number_(graph_number),
       number_(number) {
   for (int position : options.misaligned_inputs) misaligned_[position] = true;
   for (NodeId input : graph.inputs()) written_.push_back(graph.store_into(input) != kNoNode);
   has_stores_ = std::ranges::count(written_, true) > 0;
+  const auto& dims = graph.symbols()->dims();
+  free_strides_.resize(dims.size() - declared_dims);
+  for (size_t position = 0; position < graph.inputs().size(); ++position) {
+    const Extents& strides = graph[graph.inputs()[position]].layout.strides;
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (strides[axis].is_constant() || graph[graph.inputs()[position]].type.shape[axis] == 1) continue;
+      for (size_t free = 0; free < free_strides_.size(); ++free) {
+        if (dims[declared_dims + free].extent == strides[axis]) free_strides_[free] = {position, axis};
+      }
+    }
+  }
 }
 
 Executable::Fit Executable::fit(size_t position, const Argument& input, std::span<const int64_t> table) const {
@@ -142,6 +182,9 @@ Executable::Fit Executable::fit(size_t position, const Argument& input, std::spa
 }
 
 bool Executable::accepts(std::span<const Argument> inputs, Frame& frame) const {
+  frame.dims.resize(declared_dims_);
+  for (const auto& [input, axis] : free_strides_)
+    frame.dims.push_back(axis < inputs[input].strides.size() ? inputs[input].strides[axis] : 0);
   frame.table = script_.table.evaluate(frame.dims, frame.storage);
   if (frame.table.empty()) return false;
   for (size_t position = 0; position < inputs.size(); ++position) {
@@ -165,11 +208,9 @@ bool Executable::stores_overlap(std::span<const Argument> inputs, Frame& frame) 
   frame.ranges.clear();
   for (size_t position = 0; position < inputs.size(); ++position) {
     const Argument& input = inputs[position];
-    if (input.dtype == DType::kOpaque || std::ranges::count(input.sizes, 0) > 0) continue;
-    int64_t span = 1;
-    for (size_t dim = 0; dim < input.sizes.size(); ++dim) span += (input.sizes[dim] - 1) * input.strides[dim];
+    const int64_t bytes = input.dtype == DType::kOpaque ? 0 : span_bytes(input.dtype, input.sizes, input.strides);
     const auto start = reinterpret_cast<uintptr_t>(input.data);
-    frame.ranges.push_back({start, start + span * size_of(input.dtype), written_[position]});
+    if (bytes > 0) frame.ranges.push_back({start, start + bytes, written_[position]});
   }
   std::ranges::sort(frame.ranges, {}, &Frame::Range::start);
   uintptr_t any_end = 0;
@@ -182,14 +223,21 @@ bool Executable::stores_overlap(std::span<const Argument> inputs, Frame& frame) 
   return false;
 }
 
-bool Executable::run(std::span<const Argument> inputs, Caller& caller, Frame& frame) const {
+bool Executable::is_captured(Caller& caller) const {
+  return std::ranges::any_of(script_.gpus, [&](Device gpu) { return target_->is_capturing(gpu, caller.stream(gpu)); });
+}
+
+bool Executable::run(std::span<const Argument> inputs, Caller& caller, Frame& frame, KernelWatcher* watcher) const {
+  frame.host_values.clear();
   if (has_stores_ && stores_overlap(inputs, frame)) return false;
   const log::GraphScope scope(graph_number_, number_);
+  if (watcher != nullptr && !watcher->is_watching()) watcher = nullptr;
   caller.begin(script_.slots);
-  for (Device gpu : script_.gpus) {
-    if (script_.has_host_work && target_->is_capturing(gpu, caller.stream(gpu))) {
+  if (is_captured(caller)) {
+    if (script_.has_host_work)
       refuse("a CUDA graph cannot capture this program: it uses values on the host, which a replay would not update");
-    }
+    if (watcher != nullptr) refuse("a CUDA graph cannot capture this program while its kernels are being compared");
+    target_->keep_loaded(script_.functions);
   }
   frame.addresses.resize(script_.slots);
   frame.scalars.resize(script_.scalar_slots.size());
@@ -198,7 +246,7 @@ bool Executable::run(std::span<const Argument> inputs, Caller& caller, Frame& fr
   for (size_t scalar = 0; scalar < frame.scalars.size(); ++scalar) {
     frame.addresses[script_.scalar_slots[scalar]] = reinterpret_cast<std::byte*>(&frame.scalars[scalar]);
   }
-  Call call(schedule_->graph, target_, caller, frame);
+  Call call(schedule_, script_, target_, caller, frame, watcher);
   for (const Instruction& instruction : script_.instructions) std::visit(call, instruction);
   for (const Place& output : script_.outputs) caller.deliver(call.placed(output));
   return true;

@@ -6,14 +6,16 @@
 #include <vector>
 
 #include "ir/specialize.h"
+#include "runtime/call_record.h"
 #include "runtime/caller.h"
 #include "runtime/script.h"
+#include "runtime/watcher.h"
 
 namespace fuser {
 
 // The memory that a call works in. It is kept from call to call, so that a call allocates nothing of its own.
 struct Frame {
-  std::vector<int64_t> dims;
+  std::vector<int64_t> dims;  // the declared ones, and then the strides that a specialization leaves free
   std::vector<int64_t> storage;
   std::span<const int64_t> table;
   std::vector<std::byte*> addresses;  // by slot
@@ -22,6 +24,7 @@ struct Frame {
   std::vector<Tensor> tensors;
   std::vector<Placed> placed;
   std::vector<void*> results;
+  HostValues host_values;
   struct Range {
     uintptr_t start;
     uintptr_t end;
@@ -33,16 +36,19 @@ struct Frame {
 // A graph compiled for one class of calls.
 class Executable {
  public:
-  // `graph` is specialized for the call. Without a target it is the reference executor.
-  Executable(const Graph& graph, const Gpu& gpu, const ScheduleOptions& options, const Target* target, int graph_number,
-             int number);
+  // `graph` is specialized for the call, and all but its first `declared_dims` dims are strides. Without a target it is
+  // the reference executor.
+  Executable(const Graph& graph, size_t declared_dims, const Gpu& gpu, const ScheduleOptions& options,
+             const Target* target, int graph_number, int number);
 
   // Whether it serves these inputs and the frame's dims. If so, the frame is ready for `run`.
   bool accepts(std::span<const Argument> inputs, Frame& frame) const;
   // Why it does not.
   std::string objection(std::span<const Argument> inputs, Frame& frame) const;
   // As Program::run.
-  bool run(std::span<const Argument> inputs, Caller& caller, Frame& frame) const;
+  bool run(std::span<const Argument> inputs, Caller& caller, Frame& frame, KernelWatcher* watcher) const;
+  // Whether a CUDA graph is recording the caller's work.
+  bool is_captured(Caller& caller) const;
 
   const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
 
@@ -54,6 +60,8 @@ class Executable {
   std::shared_ptr<const Schedule> schedule_;
   const Target* target_;
   Script script_;
+  size_t declared_dims_;
+  std::vector<std::pair<size_t, size_t>> free_strides_;  // an input, and an axis
   std::vector<bool> misaligned_;
   std::vector<bool> written_;
   bool has_stores_ = false;

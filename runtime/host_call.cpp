@@ -7,30 +7,35 @@
 
 namespace fuser {
 
-PlainCaller::PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims)
-    : program_(program), dims_(dims.begin(), dims.end()) {
+PlainCaller::PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims,
+                         bool keeps_memory)
+    : program_(program), dims_(dims.begin(), dims.end()), keeps_memory_(keeps_memory) {
   const Graph& graph = program.graph();
   expect(inputs.size() == graph.inputs().size(), "there is a tensor for each input");
   for (const Tensor& input : inputs) {
-    slots_.push_back(make(input.dtype, input.sizes, input.strides, graph[graph.inputs()[slots_.size()]].device));
+    slots_.push_back(make(input.dtype, input.sizes, input.strides, graph[graph.inputs()[slots_.size()]].device,
+                          input.misalignment()));
     upload(slots_.back(), input);
   }
 }
 
-PlainCaller::Held PlainCaller::make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device) const {
+PlainCaller::Held PlainCaller::make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device,
+                                    int64_t offset) const {
   if (device.is_host() || program_.options().executor != Executor::kCuda) {
     // An element that a kernel fails to write shows as a NaN or as -1.
-    Tensor tensor = Tensor::allocate(dtype, sizes, strides);
+    Tensor tensor = Tensor::allocate(dtype, sizes, strides, offset);
     std::fill_n(tensor.data, tensor.span_bytes(), std::byte{0xff});
     return {tensor};
   }
   Tensor tensor{dtype, sizes, strides};
   const DeviceScope scope(device);
   CUdeviceptr address = 0;
-  check_cuda(driver().allocate(&address, std::max<int64_t>(tensor.span_bytes(), 1)), "allocating a tensor");
-  tensor.data = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+  const int64_t skipped = offset * size_of(dtype);
+  check_cuda(driver().allocate(&address, std::max<int64_t>(skipped + tensor.span_bytes(), 1)), "allocating a tensor");
+  tensor.data = reinterpret_cast<std::byte*>(address + skipped);  // NOLINT(performance-no-int-to-ptr)
   tensor.owner.reset(tensor.data, [address, device](std::byte*) {
     const DeviceScope owner(device);
+    driver().synchronize(nullptr);
     driver().free(address);
   });
   return {tensor, device};
@@ -69,6 +74,10 @@ void* PlainCaller::allocate(const Placed& tensor) {
   return slot.tensor.data;
 }
 
+void PlainCaller::release(int slot) {
+  if (!keeps_memory_) slots_[slot] = {};
+}
+
 void PlainCaller::call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
                                std::span<const int> /*indices*/, std::span<void*> addresses) {
   std::vector<Tensor> tensors;
@@ -99,7 +108,7 @@ Evaluation PlainCaller::results() {
 }
 
 Evaluation run_on_host_tensors(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims) {
-  PlainCaller caller(program, inputs, dims);
+  PlainCaller caller(program, inputs, dims, /*keeps_memory=*/false);
   caller.run();
   return caller.results();
 }

@@ -11,10 +11,11 @@ namespace fuser {
 // A caller with memory of its own, on the default stream. Library calls go to `call_builtin_library`.
 class PlainCaller : public Caller {
  public:
-  // Copies the inputs, to the GPU under the cuda executor.
-  PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims);
+  // Copies the inputs with their misalignment, to the GPU under the cuda executor. With `keeps_memory` a repeated run
+  // allocates nothing; without it, memory is freed at its last use.
+  PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims,
+              bool keeps_memory = true);
 
-  // May be repeated; a repeat reuses the memory.
   void run();
   // On the host.
   Evaluation results();
@@ -22,7 +23,7 @@ class PlainCaller : public Caller {
   void begin(int slots) override;
   void* stream(Device /*device*/) override { return nullptr; }
   void* allocate(const Placed& tensor) override;
-  void release(int /*slot*/) override {}
+  void release(int slot) override;
   void call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
                     std::span<const int> indices, std::span<void*> addresses) override;
   void deliver(const Placed& output) override { outputs_.push_back(view(output)); }
@@ -33,13 +34,14 @@ class PlainCaller : public Caller {
     Device device;  // the host, unless `tensor.data` is in a GPU's memory
   };
 
-  Held make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device) const;
+  Held make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device, int64_t offset = 0) const;
   Held view(const Placed& placed) const;
   static Tensor download(const Held& held);
   static void upload(const Held& held, const Tensor& from);
 
   Program& program_;
   std::vector<int64_t> dims_;
+  bool keeps_memory_;
   std::vector<Held> slots_;
   std::vector<Held> outputs_;
 };

@@ -12,16 +12,24 @@
 #include "runtime/executable.h"
 
 namespace fuser {
+
+struct Specialization {
+  std::optional<Executable> executable;
+  CallRecord last_call;  // under the program's mutex
+};
+
 namespace {
 
 constexpr size_t kMaxSpecializations = 64;
+constexpr size_t kMaxIdleFunctions = 1024;
 
 // A plan is right for any dims that pass its guards, and fast only near those that it was made for.
-void guard_magnitudes(const Graph& graph) {
-  for (const Symbols::Dim& dim : graph.symbols()->dims()) {
-    if (dim.extent.is_constant()) continue;
+void guard_magnitudes(const Graph& graph, const std::vector<bool>& is_scalar) {
+  for (size_t number = 0; number < is_scalar.size(); ++number) {
+    const Symbols::Dim& dim = graph.symbols()->dims()[number];
+    if (dim.extent.is_constant() || is_scalar[number]) continue;
     const int64_t low = int64_t{1} << (std::bit_width<uint64_t>(dim.extent.hint()) - 1) / 2 * 2;
-    assume_at_most(low, dim.extent);
+    assume_at_most(std::max<int64_t>(low, 2), dim.extent);
     assume_at_most(floor_div(dim.extent, 4), low - 1);
   }
 }
@@ -88,13 +96,20 @@ Gpu Program::gpu() const {
   return find_gpu("h100");
 }
 
-std::shared_ptr<Executable> Program::compile(std::span<const Argument> inputs, Frame& frame) {
-  const int number = specializations_++;
+const Target* Program::target() const {
+  if (options_.target != nullptr || options_.executor == Executor::kReference) return options_.target;
+  return options_.executor == Executor::kCuda ? &cuda_target() : &emulator_target();
+}
+
+void Program::compile(std::span<const Argument> inputs, Frame& frame, Specialization& specialization) {
+  const int number = next_number_++;
   const log::GraphScope scope(number_, number);
-  Binding binding{frame.dims};
-  verify_inputs(graph_, frame.dims, inputs);
-  if (!executables_.empty()) {
-    const std::string why = executables_.back()->objection(inputs, frame);
+  const bool generates = target() != nullptr;
+  // Strides stay constants until there is a sign that they change.
+  Binding binding{.dims = frame.dims, .free_strides = generates && !(sources_.empty() && specializations_.empty())};
+  verify_inputs(graph_, binding.dims, inputs);
+  if (!specializations_.empty()) {
+    const std::string why = specializations_.back()->executable->objection(inputs, frame);
     FUSER_LOG(kCache, kNormal, "specialization", "a new specialization, since the last one does not serve: " + why,
               {{"why", why}});
   }
@@ -103,29 +118,33 @@ std::shared_ptr<Executable> Program::compile(std::span<const Argument> inputs, F
     if (!is_aligned(input)) options.misaligned_inputs.push_back(static_cast<int>(binding.strides.size()));
     binding.strides.emplace_back(input.strides.begin(), input.strides.end());
   }
-  const bool generates = options_.executor != Executor::kReference;
   const Graph graph = specialize(graph_, binding, generates);
-  guard_magnitudes(graph);
-  const Target* target = !generates                             ? nullptr
-                         : options_.target != nullptr           ? options_.target
-                         : options_.executor == Executor::kCuda ? &cuda_target()
-                                                                : &emulator_target();
-  auto executable = std::make_shared<Executable>(graph, gpu(), options, target, number_, number);
-  expect(executable->accepts(inputs, frame), "a specialization serves the call that it was made for");
-  return executable;
+  guard_magnitudes(graph, scalar_dims(graph_));
+  const Executable& executable =
+      specialization.executable.emplace(graph, usual_dims_.size(), gpu(), options, target(), number_, number);
+  expect(executable.accepts(inputs, frame), "a specialization serves the call that it was made for");
 }
 
-std::shared_ptr<Executable> Program::specialization(std::span<const Argument> inputs, Frame& frame) {
+std::shared_ptr<Specialization> Program::specialization(std::span<const Argument> inputs, Frame& frame,
+                                                        Caller& caller) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::find_if(executables_.rbegin(), executables_.rend(),
-                                  [&](const auto& executable) { return executable->accepts(inputs, frame); });
-  if (found != executables_.rend()) {
-    std::rotate(executables_.rbegin(), found, found + 1);
+  const auto found = std::find_if(specializations_.rbegin(), specializations_.rend(),
+                                  [&](const auto& known) { return known->executable->accepts(inputs, frame); });
+  if (found != specializations_.rend()) {
+    std::rotate(specializations_.rbegin(), found, found + 1);
+    latest_ = specializations_.back();
   } else {
-    executables_.push_back(compile(inputs, frame));
-    if (executables_.size() > kMaxSpecializations) executables_.erase(executables_.begin());
+    frame.dims.resize(usual_dims_.size());
+    latest_ = std::make_shared<Specialization>();
+    latest_->last_call.write(graph_, inputs, frame.dims);
+    compile(inputs, frame, *latest_);
+    specializations_.push_back(latest_);
+    if (specializations_.size() > kMaxSpecializations) specializations_.erase(specializations_.begin());
+    if (target() != nullptr && !latest_->executable->is_captured(caller))
+      target()->unload_idle_functions(kMaxIdleFunctions);
   }
-  return executables_.back();
+  latest_->last_call.write(graph_, inputs, frame.dims);
+  return latest_;
 }
 
 bool Program::run(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims) {
@@ -145,14 +164,33 @@ bool Program::run(std::span<const Argument> inputs, Caller& caller, std::span<co
   for (const auto& [dim, input, axis] : sources_) {
     if (axis < inputs[input].sizes.size()) frame->dims[dim] = inputs[input].sizes[axis];
   }
-  return specialization(inputs, *frame)->run(inputs, caller, *frame);
+  const std::shared_ptr<Specialization> chosen = specialization(inputs, *frame, caller);
+  const absl::Cleanup remember = [&] {
+    if (frame->host_values.empty()) return;
+    const std::lock_guard lock(mutex_);
+    chosen->last_call.host_values = frame->host_values;
+  };
+  return chosen->executable->run(inputs, caller, *frame, options_.watcher.get());
+}
+
+CallRecord Program::last_call() {
+  const std::lock_guard lock(mutex_);
+  return latest_ == nullptr ? declared_call(graph_) : latest_->last_call;
+}
+
+CallRecord Program::last_call(const Schedule& schedule) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& known : specializations_) {
+    if (known->executable->schedule().get() == &schedule) return known->last_call;
+  }
+  return declared_call(schedule.graph);
 }
 
 std::shared_ptr<const Schedule> Program::schedule() {
   const std::lock_guard lock(mutex_);
-  if (!executables_.empty()) return executables_.back()->schedule();
+  if (!specializations_.empty()) return specializations_.back()->executable->schedule();
   if (usual_schedule_ == nullptr) {
-    const log::GraphScope scope(number_, specializations_++);
+    const log::GraphScope scope(number_, next_number_++);
     usual_schedule_ =
         std::make_shared<Schedule>(make_schedule(specialize(graph_, {usual_dims_}), gpu(), options_.schedule));
   }

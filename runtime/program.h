@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "ir/specialize.h"
+#include "runtime/call_record.h"
 #include "runtime/caller.h"
+#include "runtime/watcher.h"
 #include "scheduler/schedule.h"
 
 namespace fuser {
@@ -27,17 +29,16 @@ std::optional<Executor> executor_from_environment();
 // Whether there is a CUDA driver and a GPU.
 bool has_gpu();
 
-class Target;
-
 struct ProgramOptions {
   Executor executor = Executor::kCuda;
   std::optional<Gpu> gpu;  // to plan for; by default the one in use, or else an H100
   ScheduleOptions schedule;
-  const Target* target = nullptr;  // if set, it stands in for the executor's own
+  std::shared_ptr<KernelWatcher> watcher;
+  const Target* target = nullptr;  // in place of the executor's own
 };
 
-class Executable;
 struct Frame;
+struct Specialization;
 
 // A graph, compiled on demand for each class of sizes, strides and alignment that calls bring. Threads may share it.
 class Program {
@@ -54,6 +55,10 @@ class Program {
   const ProgramOptions& options() const { return options_; }
   // The schedule of the latest call; before any, the one for the dims' usual values.
   std::shared_ptr<const Schedule> schedule();
+  // The latest call, even if it failed; before any, the declared one. Its dims start with the graph's.
+  CallRecord last_call();
+  // The latest call that followed one of this program's schedules, with the dims of that schedule's graph.
+  CallRecord last_call(const Schedule& schedule);
 
  private:
   // A dim is the extent of an input along an axis.
@@ -64,8 +69,9 @@ class Program {
   };
 
   Gpu gpu() const;
-  std::shared_ptr<Executable> compile(std::span<const Argument> inputs, Frame& frame);
-  std::shared_ptr<Executable> specialization(std::span<const Argument> inputs, Frame& frame);
+  const Target* target() const;
+  void compile(std::span<const Argument> inputs, Frame& frame, Specialization& specialization);
+  std::shared_ptr<Specialization> specialization(std::span<const Argument> inputs, Frame& frame, Caller& caller);
 
   const Graph graph_;
   const ProgramOptions options_;
@@ -74,8 +80,9 @@ class Program {
   std::vector<DimSource> sources_;
   std::mutex mutex_;
   std::shared_ptr<const Schedule> usual_schedule_;
-  std::vector<std::shared_ptr<Executable>> executables_;  // the most recently used last
-  int specializations_ = 0;
+  std::vector<std::shared_ptr<Specialization>> specializations_;  // the most recently used last
+  std::shared_ptr<Specialization> latest_;                        // without an executable if it did not compile
+  int next_number_ = 0;
 };
 
 }  // namespace fuser

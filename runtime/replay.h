@@ -25,6 +25,7 @@ class Recorder : public Target {
   std::string identity(const Gpu& gpu) const override { return gpu_.identity(gpu); }
   std::string build(const LaunchSource& launch, const Gpu& gpu) const override { return gpu_.build(launch, gpu); }
   void* load(const std::string& binary, const Function& function) const override { return gpu_.load(binary, function); }
+  void unload(const Function& function) const override { gpu_.unload(function); }
   void launch(const Function& function, int64_t blocks, std::span<const int64_t> arguments,
               void* stream) const override;
   void copy(void* to, const void* from, size_t bytes, Device device, void* stream) const override {

@@ -16,12 +16,6 @@ constexpr int64_t kAlignment = 128;
 
 Extent aligned(Extent bytes) { return ceil_div(bytes, kAlignment) * kAlignment; }
 
-// Memory that starts `offset` bytes into a slot.
-struct Home {
-  int slot = -1;
-  Extent offset;
-};
-
 struct Pool {
   int slot;
   Device device;
@@ -51,6 +45,7 @@ class ScriptWriter {
     for (const Pool& pool : pools_)
       script_.instructions[pool.allocation] = allocate_bytes(pool.slot, pool.bytes, pool.device);
     add_releases();
+    script_.homes = std::move(homes_);
     script_.table.finish(*graph_.symbols());
     return std::move(script_);
   }
@@ -183,12 +178,14 @@ class ScriptWriter {
   }
 
   // A kernel's scratch buffers are parts of one allocation.
-  void write_kernel(const Step& step, const KernelSource& kernel, const Function* const*& function) {
+  void write_kernel(size_t number, const KernelSource& kernel, Functions::const_iterator& function) {
+    const Step& step = schedule_.steps[number];
+    RunKernel run{number, memory_of(graph_, kernel)};
     std::vector<Extent> offsets = {0};
     for (Extent bytes : kernel.scratch_bytes) offsets.push_back(offsets.back() + aligned(bytes));
     const Home scratch = kernel.scratch_bytes.empty() ? Home() : reserve(offsets.back(), step.device);
     for (const LaunchSource& source : kernel.launches) {
-      Launch launch{*function++, script_.table.add(source.blocks)};
+      Launch launch{(function++)->get(), script_.table.add(source.blocks)};
       std::vector<Extent> words;
       auto point_to = [&](int slot, Extent offset) {
         launch.pointers.emplace_back(static_cast<int>(words.size()), slot);
@@ -202,16 +199,17 @@ class ScriptWriter {
           point_to(scratch.slot, scratch.offset + offsets[word.scratch]);
         } else {
           if (word.kind == Word::Kind::kHostScalar)
-            launch.scalars.emplace_back(static_cast<int>(words.size()), place(word.node));
+            launch.scalars.push_back({static_cast<int>(words.size()), word.node, place(word.node)});
           words.push_back(word.extent);
         }
       }
-      if (scratch.slot >= 0) pending_.push_back(scratch.slot);
       script_.has_host_work |= !launch.scalars.empty();
       launch.arguments = script_.table.add(words);
       launch.words = static_cast<int>(words.size());
-      add(std::move(launch));
+      run.launches.push_back(std::move(launch));
     }
+    if (scratch.slot >= 0) pending_.push_back(scratch.slot);
+    add(std::move(run));
   }
 
   void write_steps() {
@@ -227,12 +225,12 @@ class ScriptWriter {
                 {{"kernel", step.name}, {"source", kernels[number].text()}});
       for (const LaunchSource& launch : kernels[number].launches) launches.push_back({&launch, step.device});
     }
-    const std::vector<const Function*> functions = load_functions(*target_, schedule_.gpu, launches);
-    const Function* const* function = functions.data();
+    script_.functions = target_->load_functions(schedule_.gpu, launches);
+    auto function = script_.functions.cbegin();
     for (size_t number = 0; number < kernels.size(); ++number) {
       const Step& step = schedule_.steps[number];
       if (step.kind == Step::Kind::kKernel) {
-        write_kernel(step, kernels[number], function);
+        write_kernel(number, kernels[number], function);
       } else if (step.kind == Step::Kind::kLibrary) {
         write_library(step.nodes);
       } else {
@@ -269,6 +267,19 @@ class ScriptWriter {
 };
 
 }  // namespace
+
+std::vector<NodeId> memory_of(const Graph& graph, const KernelSource& kernel) {
+  std::vector<NodeId> nodes;
+  for (const LaunchSource& launch : kernel.launches) {
+    for (const Word& word : launch.arguments) {
+      if (word.kind == Word::Kind::kPointer || word.kind == Word::Kind::kHostScalar)
+        nodes.push_back(graph.base(word.node));
+    }
+  }
+  std::ranges::sort(nodes);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  return nodes;
+}
 
 Script write_script(const Schedule& schedule, const Target* target) { return ScriptWriter(schedule, target).run(); }
 

@@ -32,8 +32,19 @@ struct Launch {
   int blocks;  // in the size table
   int arguments;
   int words;
-  std::vector<std::pair<int, int>> pointers;   // a word, and a slot
-  std::vector<std::pair<int, Place>> scalars;  // a word, and what goes there
+  std::vector<std::pair<int, int>> pointers;  // a word, and a slot
+  struct Scalar {
+    int word;
+    NodeId node;
+    Place place;
+  };
+  std::vector<Scalar> scalars;
+};
+
+struct RunKernel {
+  size_t step;
+  std::vector<NodeId> memory;
+  std::vector<Launch> launches;
 };
 
 // On the host, by the reference evaluator.
@@ -55,7 +66,13 @@ struct CallLibrary {
   std::vector<int> indices;
 };
 
-using Instruction = std::variant<Allocate, Release, Launch, Evaluate, Transfer, CallLibrary>;
+using Instruction = std::variant<Allocate, Release, RunKernel, Evaluate, Transfer, CallLibrary>;
+
+// Memory that starts `offset` bytes into a slot.
+struct Home {
+  int slot = -1;
+  Extent offset;
+};
 
 // All that a call does, worked out ahead.
 struct Script {
@@ -67,7 +84,12 @@ struct Script {
   std::vector<int> scalar_slots;  // host scalars that no one else sees, which need no allocation
   bool has_host_work = false;     // of a kind that a CUDA graph would not repeat
   std::vector<Device> gpus;
+  std::vector<Home> homes;  // by node
+  Functions functions;
 };
+
+// The nodes whose memory a kernel reads or writes, in order.
+std::vector<NodeId> memory_of(const Graph& graph, const KernelSource& kernel);
 
 // Generates and loads a schedule's kernels for `target`. Without a target, each operation is evaluated by itself.
 Script write_script(const Schedule& schedule, const Target* target);

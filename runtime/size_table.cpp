@@ -57,18 +57,19 @@ void SizeTable::finish(const Symbols& symbols) {
     append(dim.extent.hint());
     is_constant_ = is_constant_ && dim.extent.is_constant();
   }
-  for (const Guard& guard : symbols.guards()) checks_.push_back({position_of(guard.extent), guard});
+  for (const Guard& guard : symbols.guards()) {
+    const int position = position_of(guard.extent);
+    checks_.push_back({operations_.size(), position, guard});
+  }
   for (const auto& [position, extent] : wanted_) copies_.emplace_back(position, position_of(extent));
   wanted_ = {};
   positions_ = {};
   factors_ = {};
 }
 
-bool SizeTable::compute(std::span<const int64_t> dims, std::vector<int64_t>& array) const {
-  array.assign(initial_.begin(), initial_.end());
-  std::ranges::copy(dims, array.begin() + first_dim_);
+bool SizeTable::compute(size_t first, size_t end, std::vector<int64_t>& array) const {
   bool overflows = false;
-  for (const auto& [kind, target, left, right] : operations_) {
+  for (const auto& [kind, target, left, right] : std::span(operations_).subspan(first, end - first)) {
     if (kind == Operation::Kind::kDivide) {
       array[target] = math::floor_divide(array[left], array[right]);
     } else if (kind == Operation::Kind::kAdd) {
@@ -80,15 +81,25 @@ bool SizeTable::compute(std::span<const int64_t> dims, std::vector<int64_t>& arr
   return !overflows;
 }
 
+size_t SizeTable::check(std::span<const int64_t> dims, std::vector<int64_t>& array) const {
+  array.assign(initial_.begin(), initial_.end());
+  std::ranges::copy(dims, array.begin() + first_dim_);
+  size_t held = 0;
+  size_t done = 0;
+  for (const auto& [operations, position, guard] : checks_) {
+    if (!compute(std::exchange(done, operations), operations, array) || !guard.holds(array[position])) break;
+    ++held;
+  }
+  return held;
+}
+
 std::span<const int64_t> SizeTable::evaluate(std::span<const int64_t> dims, std::vector<int64_t>& storage) const {
   for (size_t dim = 0; dim < dims.size(); ++dim) {
     if (dims_[dim].extent.is_constant() && dims_[dim].extent != dims[dim]) return {};
   }
   if (is_constant_) return initial_;
-  if (!compute(dims, storage)) return {};
-  for (const auto& [position, guard] : checks_) {
-    if (!guard.holds(storage[position])) return {};
-  }
+  if (check(dims, storage) < checks_.size()) return {};
+  if (!compute(checks_.empty() ? 0 : checks_.back().operations, operations_.size(), storage)) return {};
   for (const auto& [to, from] : copies_) storage[to] = storage[from];
   return storage;
 }
@@ -99,10 +110,8 @@ std::string SizeTable::failed_guard(std::span<const int64_t> dims) const {
     if (extent.is_constant() && extent != dims[dim]) return fmt::format("{} == {}", name, extent.hint());
   }
   std::vector<int64_t> array;
-  compute(dims, array);
-  const auto failed =
-      std::ranges::find_if(checks_, [&](const Check& check) { return !check.guard.holds(array[check.position]); });
-  return failed == checks_.end() ? "" : failed->guard.text();
+  const size_t held = check(dims, array);
+  return held == checks_.size() ? "" : checks_[held].guard.text();
 }
 
 }  // namespace fuser

@@ -34,6 +34,7 @@ class SizeTable {
     int right;
   };
   struct Check {
+    size_t operations;  // those that must be done before it
     int position;
     Guard guard;
   };
@@ -42,7 +43,10 @@ class SizeTable {
   int operate(Operation::Kind kind, int left, int right);
   int position_of(Extent extent);
   int position_of_factor(const Symbols& symbols, int factor);
-  bool compute(std::span<const int64_t> dims, std::vector<int64_t>& array) const;
+  // False on an overflow.
+  bool compute(size_t first, size_t end, std::vector<int64_t>& array) const;
+  // Fills in the array for as long as the guards hold, and returns the number of those that do.
+  size_t check(std::span<const int64_t> dims, std::vector<int64_t>& array) const;
 
   std::vector<int64_t> initial_ = {0};
   std::vector<std::pair<int, Extent>> wanted_;

@@ -1,11 +1,10 @@
 #include "runtime/target.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/container/node_hash_map.h>
 
+#include <algorithm>
 #include <atomic>
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include "codegen/cache.h"
@@ -24,6 +23,8 @@ struct Job {
 void build_all(const Target& target, const Gpu& gpu, std::vector<Job>& jobs) {
   constexpr std::string_view kActivity = "compiling kernels";
   report_progress(kActivity, 0, jobs.size());
+  if (jobs.empty()) return;
+  const std::string identity = target.identity(gpu);
   std::atomic<size_t> next = 0;
   auto work = [&](bool reports) {
     // A failure or an interruption leaves the rest undone.
@@ -32,8 +33,9 @@ void build_all(const Target& target, const Gpu& gpu, std::vector<Job>& jobs) {
       if (reports) report_progress(kActivity, place, jobs.size());
       const LaunchSource& source = *jobs[place].launch.source;
       try {
-        jobs[place].binary =
-            find_or_build(target.identity(gpu) + source.key, [&] { return target.build(source, gpu); });
+        auto build = [&] { return target.build(source, gpu); };
+        jobs[place].binary = identity.empty() ? CachedBinary{build(), "its target has no cache"}
+                                              : find_or_build(identity + source.key, build);
       } catch (const InternalError& error) {
         throw InternalError(fmt::format("{} does not compile; FUSER_LOGS=ir,code shows its graph and its source\n{}",
                                         source.function, error.what()));
@@ -50,19 +52,19 @@ void build_all(const Target& target, const Gpu& gpu, std::vector<Job>& jobs) {
 
 }  // namespace
 
-std::vector<const Function*> load_functions(const Target& target, const Gpu& gpu, std::span<const LaunchOn> launches) {
-  static std::mutex mutex;
-  static auto& loaded = *new absl::node_hash_map<std::string, Function>();
+Functions Target::load_functions(const Gpu& gpu, std::span<const LaunchOn> launches) const {
   std::vector<std::string> keys;
   std::vector<Job> jobs;
-  absl::flat_hash_set<std::string> seen;
-  std::unique_lock lock(mutex);
+  absl::flat_hash_map<std::string, std::shared_ptr<const Function>> found;
+  std::unique_lock lock(mutex_);
   for (const LaunchOn& launch : launches) {
     const LaunchSource& source = *launch.source;
-    keys.push_back(fmt::format("{} {} {} {} {}", target.identity(gpu), launch.device.index, source.cluster,
+    keys.push_back(fmt::format("{} {} {} {} {}", gpu.architecture, launch.device.index, source.cluster,
                                source.shared_bytes, source.key));
-    if (!seen.insert(keys.back()).second) continue;
-    if (loaded.contains(keys.back())) {
+    if (!found.try_emplace(keys.back()).second) continue;
+    if (const auto loaded = loaded_.find(keys.back()); loaded != loaded_.end()) {
+      found[keys.back()] = loaded->second.function;
+      loaded->second.last_request = ++requests_;
       FUSER_LOG(kCache, kNormal, "hit", fmt::format("{} is already loaded", source.function),
                 {{"kernel", source.function}});
     } else {
@@ -70,7 +72,7 @@ std::vector<const Function*> load_functions(const Target& target, const Gpu& gpu
     }
   }
   lock.unlock();
-  build_all(target, gpu, jobs);
+  build_all(*this, gpu, jobs);
 
   lock.lock();
   for (const auto& [launch, key, binary] : jobs) {
@@ -82,16 +84,35 @@ std::vector<const Function*> load_functions(const Target& target, const Gpu& gpu
       FUSER_LOG(kCache, kNormal, "miss", fmt::format("{} was compiled, since {}", source.function, binary.miss),
                 {{"kernel", source.function}, {"why", binary.miss}});
     }
-    if (loaded.contains(key)) continue;
-    Function function{source.function,     nullptr,         launch.device,      source.threads, source.cluster,
-                      source.shared_bytes, source.overlaps, source.synchronizes};
-    function.handle = target.load(binary.bytes, function);
-    loaded.emplace(key, std::move(function));
+    if (!loaded_.contains(key)) {
+      Function function{source.function,     nullptr,         launch.device,      source.threads, source.cluster,
+                        source.shared_bytes, source.overlaps, source.synchronizes};
+      function.handle = load(binary.bytes, function);
+      loaded_[key] = {std::make_shared<Function>(std::move(function)), ++requests_};
+    }
+    found[key] = loaded_[key].function;
   }
-  std::vector<const Function*> functions;
+  Functions functions;
   functions.reserve(keys.size());
-  for (const std::string& key : keys) functions.push_back(&loaded.at(key));
+  for (const std::string& key : keys) functions.push_back(found.at(key));
   return functions;
+}
+
+void Target::keep_loaded(const Functions& functions) const {
+  const std::lock_guard lock(mutex_);
+  kept_.insert(functions.begin(), functions.end());
+}
+
+void Target::unload_idle_functions(size_t most) const {
+  const std::lock_guard lock(mutex_);
+  if (loaded_.size() <= most) return;
+  std::vector<std::pair<uint64_t, std::string>> idle;
+  for (const auto& [key, loaded] : loaded_) {
+    if (loaded.function.use_count() == 1) idle.emplace_back(loaded.last_request, key);
+  }
+  std::ranges::sort(idle, std::greater());
+  for (size_t place = most; place < idle.size(); ++place)
+    unload(*loaded_.extract(idle[place].second).mapped().function);
 }
 
 }  // namespace fuser

@@ -42,6 +42,7 @@ def log(tmp_path):
     """log("fusion") turns channels on, and returns a function that reads the log."""
 
     def start(*channels):
+        (tmp_path / "log").touch()
         fuser.set_logs(*channels, out=tmp_path / "log")
         return (tmp_path / "log").read_text
 
