@@ -43,12 +43,33 @@ NodeId Graph::add(Node node) {
       while (by_name_.contains(node.name) || find_dim(node.name)) node.name += '_';
     }
     require_new_name(node.name);
-    by_name_.emplace(node.name, id);
   }
+  nodes_.push_back(std::move(node));
+  index_last_node();
+  return id;
+}
+
+NodeId Graph::add_copy(const Node& node, Operands operands) {
+  const NodeId id = size();
+  Node& copy = nodes_.emplace_back(node);
+  copy.operands = std::move(operands);
+  copy.layout.base = id;
+  if (copy.kind() == OpKind::kView) copy.layout = infer_layout(*this, copy, id);
+  index_last_node();
+  return id;
+}
+
+void Graph::index_last_node() {
+  const NodeId id = size() - 1;
+  const Node& node = nodes_.back();
+  if (node.op != Op::kLiteral) expect(by_name_.try_emplace(node.name, id).second, "a name is defined once");
   if (node.op == Op::kInput) inputs_.push_back(id);
   if (node.op == Op::kStore) stores_.emplace(node.operands[0], id);
-  nodes_.push_back(std::move(node));
-  return id;
+}
+
+void Graph::reserve(NodeId nodes) {
+  nodes_.reserve(nodes);
+  by_name_.reserve(nodes);
 }
 
 NodeId Graph::add(Op op, Operands operands, Attributes attributes, std::string name) {

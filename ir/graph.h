@@ -61,6 +61,9 @@ class Graph {
   NodeId add_input(std::string name, TensorType type, Device device);
   NodeId add_literal(Number value);
   void add_output(NodeId node);
+  // A node of another graph over the same dims, on operands with the types, devices and strides of those it had there.
+  NodeId add_copy(const Node& node, Operands operands);
+  void reserve(NodeId nodes);
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
@@ -77,6 +80,7 @@ class Graph {
 
  private:
   void require_new_name(const std::string& name) const;
+  void index_last_node();
 
   std::shared_ptr<Symbols> symbols_;
   std::vector<Node> nodes_;

@@ -2,23 +2,72 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <bit>
 #include <limits>
 
 #include "ir/inference.h"
-#include "ir/text.h"
 
 namespace fuser {
 namespace {
 
+using Words = absl::InlinedVector<int64_t, 32>;
+
+// Spells out all that a node computes. Floats go by their bits, since -0.0 is not 0.0 and a NaN is itself.
+struct Speller {
+  Words& words;
+
+  void operator()(bool value) { words.push_back(value); }
+  void operator()(double value) { words.push_back(std::bit_cast<int64_t>(value)); }
+  void operator()(DType type) { words.push_back(static_cast<int64_t>(type)); }
+  void operator()(Device device) { words.push_back(device.index); }
+  void operator()(Extent extent) {
+    words.push_back(extent.hint());
+    words.push_back(extent.is_constant() ? -1 : extent.formula()->number);
+  }
+  void operator()(const TensorType& type) {
+    (*this)(type.dtype);
+    (*this)(type.shape);
+  }
+  void operator()(char letter) { words.push_back(letter); }
+  void operator()(NodeId id) { words.push_back(id); }
+  template <class... Kinds>
+  void operator()(const std::variant<Kinds...>& value) {
+    words.push_back(static_cast<int64_t>(value.index()));
+    std::visit(*this, value);
+  }
+  template <class List>
+  void operator()(const List& list) {
+    words.push_back(std::ssize(list));
+    for (const auto& item : list) (*this)(item);
+  }
+};
+
+Words spell(Op op, const Operands& operands, const Attributes& attributes) {
+  Words words = {static_cast<int64_t>(op)};
+  Speller speller{words};
+  speller(operands);
+  for (const auto& [key, value] : attributes.entries()) {
+    words.push_back(static_cast<int64_t>(key));
+    speller(value);
+  }
+  return words;
+}
+
 class Simplifier {
  public:
-  explicit Simplifier(const Graph& graph)
-      : old_(graph), new_(graph.symbols()), mapped_(graph.size(), kNoNode), exposed_(graph.size()) {}
+  Simplifier(const Graph& graph, std::vector<Removal>* removals)
+      : old_(graph),
+        removals_(removals),
+        new_(graph.symbols()),
+        mapped_(graph.size(), kNoNode),
+        exposed_(graph.size()) {}
 
   Graph run() {
     const std::vector<bool> live = find_live();
+    new_.reserve(old_.size());
+    seen_.reserve(old_.size());
     for (NodeId id = 0; id < old_.size(); ++id) {
-      if (live[id]) mapped_[id] = rewrite(id);
+      mapped_[id] = live[id] ? rewrite(id) : remove(id, Removal::Cause::kDead, kNoNode);
     }
     for (NodeId id : old_.outputs()) new_.add_output(unshared(mapped_[id]));
     return std::move(new_);
@@ -52,14 +101,15 @@ class Simplifier {
   }
 
   // Whether a node only hands on its operand.
-  bool is_idle(NodeId id, const Node& node) const {
+  bool is_idle(NodeId id, const Operands& operands) const {
+    const Node& node = old_[id];
     const bool identity = node.op == Op::kCopy || node.op == Op::kCast || node.op == Op::kTo;
     if (!identity || exposed_[id]) return false;
-    const Node& operand = new_[node.operands[0]];
+    const Node& operand = new_[operands[0]];
     // A cast to a narrow float rounds a value that is still held in f32.
     if (node.op == Op::kCast && is_narrow_float(operand.type.dtype)) return false;
-    return operand.type.dtype == old_[id].type.dtype && operand.device == old_[id].device &&
-           operand.layout.strides == old_[id].layout.strides;
+    return operand.type.dtype == node.type.dtype && operand.device == node.device &&
+           operand.layout.strides == node.layout.strides;
   }
 
   // A copy of `id` if a store could overwrite it.
@@ -71,37 +121,51 @@ class Simplifier {
     return new_.add({.op = Op::kCopy, .operands = {id}, .name = name, .location = new_[id].location});
   }
 
+  NodeId remove(NodeId id, Removal::Cause cause, NodeId replacement) {
+    if (removals_ != nullptr && old_[id].op != Op::kLiteral) removals_->push_back({old_[id].name, cause, replacement});
+    return replacement;
+  }
+
+  // Where the node that does the same is noted; kNoNode so far if there is none.
+  NodeId& twin_of(const Node& old, const Operands& operands) {
+    const Words words = spell(old.op, operands, old.attributes);
+    for (size_t key = absl::Hash<Words>()(words);; ++key) {
+      NodeId& twin = seen_.try_emplace(key, kNoNode).first->second;
+      if (twin == kNoNode || words == spell(new_[twin].op, new_[twin].operands, new_[twin].attributes)) return twin;
+    }
+  }
+
   NodeId rewrite(NodeId id) {
     const Node& old = old_[id];
-    Node node{old.op, {}, old.attributes, old.name, old.location};
     if (const auto value = constant_value(id)) {
-      node.op = Op::kFull;
-      node.attributes = {{Key::kType, old.type},
-                         {Key::kDevice, old.device},
-                         {Key::kValue, *value},
-                         {Key::kStrides, to_numbers(old.layout.strides)}};
-      return new_.add(std::move(node));
+      Attributes attributes = {{Key::kType, old.type},
+                               {Key::kDevice, old.device},
+                               {Key::kValue, *value},
+                               {Key::kStrides, to_numbers(old.layout.strides)}};
+      return new_.add({Op::kFull, {}, std::move(attributes), old.name, old.location});
     }
-    for (NodeId operand : old.operands) node.operands.push_back(mapped_[operand]);
-    if (node.op == Op::kStore) node.operands[1] = unshared(node.operands[1]);
-    if (is_idle(id, node)) return node.operands[0];
+    Operands operands;
+    for (NodeId operand : old.operands) operands.push_back(mapped_[operand]);
+    if (old.op == Op::kStore) operands[1] = unshared(operands[1]);
+    if (is_idle(id, operands)) return remove(id, Removal::Cause::kIdle, operands[0]);
     const bool pure = old.op != Op::kInput && old.op != Op::kStore && old.kind() != OpKind::kLibrary;
-    if (!pure || old.op == Op::kLiteral) return new_.add(std::move(node));
+    if (!pure) return new_.add_copy(old, std::move(operands));
     // What the user or a library sees needs memory of its own, so it may stand for its twins but not the reverse.
-    const auto [twin, first] = seen_.try_emplace(operation_text(new_, node), kNoNode);
-    if (!first && !exposed_[id]) return twin->second;
-    return twin->second = new_.add(std::move(node));
+    NodeId& twin = twin_of(old, operands);
+    if (twin != kNoNode && !exposed_[id]) return remove(id, Removal::Cause::kRepeated, twin);
+    return twin = new_.add_copy(old, std::move(operands));
   }
 
   const Graph& old_;
+  std::vector<Removal>* removals_;
   Graph new_;
   std::vector<NodeId> mapped_;
-  std::vector<bool> exposed_;  // an output or an operand of a library call lies in this node's memory
-  absl::flat_hash_map<std::string, NodeId> seen_;
+  std::vector<bool> exposed_;                 // an output or an operand of a library call lies in this node's memory
+  absl::flat_hash_map<size_t, NodeId> seen_;  // by the hash of its spelling, or else the next free number
 };
 
 }  // namespace
 
-Graph simplify(const Graph& graph) { return Simplifier(graph).run(); }
+Graph simplify(const Graph& graph, std::vector<Removal>* removals) { return Simplifier(graph, removals).run(); }
 
 }  // namespace fuser
