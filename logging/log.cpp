@@ -2,6 +2,7 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
+#include <pthread.h>
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <unistd.h>
@@ -60,7 +61,13 @@ void write(State& shared, Output& output, std::string_view source, std::string_v
       output.sink->set_pattern("%v");
       if (&output == &shared.text) output.sink->set_formatter(make_text_formatter(shared.rank));
     }
-    output.sink->log({source, spdlog::level::debug, payload});
+    // Standard error may be a pipe, which keeps only a short write apart from those of other processes.
+    while (!payload.empty()) {
+      const size_t end = output.path.empty() ? payload.find('\n') : std::string_view::npos;
+      const std::string_view piece = end == std::string_view::npos ? payload : payload.substr(0, end + 1);
+      output.sink->log({source, spdlog::level::debug, piece});
+      payload.remove_prefix(piece.size());
+    }
   } catch (const spdlog::spdlog_ex& error) {
     std::fputs(fmt::format("fuser: warning: this log is now off: {}\n", error.what()).c_str(), stderr);
     output = {};
@@ -73,7 +80,17 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+// A forked process has its own {pid}, and lacks the thread that may have held the lock.
+void handle_forks() {
+  pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); },
+                 [] {
+                   state().text.sink = state().trace.sink = nullptr;
+                   state().mutex.unlock();
+                 });
+}
+
 [[maybe_unused]] const bool kConfigured = [] {
+  handle_forks();
   if (int rank = 0; absl::SimpleAtoi(environment("RANK"), &rank)) set_rank(rank);
   configure({environment("FUSER_LOGS"), environment("FUSER_LOGS_OUT"), environment("FUSER_TRACE")});
   return true;

@@ -17,20 +17,6 @@ std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::er
 
 bool is_plain(char letter) { return (letter >= ' ' && letter <= '~') || letter == '\t'; }
 
-// Valid UTF-8 without control characters, so that grep and terminals take the log as text.
-std::string printable(std::string_view line) {
-  const auto valid = Json::parse(dump(line)).get<std::string>();
-  std::string text;
-  for (char letter : valid) {
-    if (absl::ascii_iscntrl(letter) && !is_plain(letter)) {
-      text += fmt::format("\\x{:02x}", static_cast<int>(letter));
-    } else {
-      text += letter;
-    }
-  }
-  return text;
-}
-
 class TextFormatter final : public spdlog::formatter {
  public:
   explicit TextFormatter(std::optional<int> rank)
@@ -63,6 +49,19 @@ class TextFormatter final : public spdlog::formatter {
 };
 
 }  // namespace
+
+std::string printable(std::string_view line) {
+  const auto valid = Json::parse(dump(line)).get<std::string>();
+  std::string text;
+  for (char letter : valid) {
+    if (absl::ascii_iscntrl(letter) && !is_plain(letter)) {
+      text += fmt::format("\\x{:02x}", static_cast<int>(letter));
+    } else {
+      text += letter;
+    }
+  }
+  return text;
+}
 
 std::unique_ptr<spdlog::formatter> make_text_formatter(std::optional<int> rank) {
   return std::make_unique<TextFormatter>(rank);
