@@ -70,6 +70,17 @@ Graph diamonds(int64_t operations) {
   return op.finish();
 }
 
+// A chain whose second half reads the first in reverse, as a gradient does. Each such read is a cycle to be found.
+Graph skips(int64_t operations) {
+  Writer op;
+  std::vector<Name> saved = {op.input(kMatrix)};
+  while (op.operations() < operations / 2) saved.push_back(op("tanh({})", saved.back()));
+  Name x = saved.back();
+  for (; saved.size() > 1; saved.pop_back()) x = op("mul({}, {})", x, saved.back());
+  op.output(x);
+  return op.finish();
+}
+
 // Half of a transformer layer: x + activation(norm(x) @ up) @ down, where the activation is a softmax for attention
 // and a SiLU for the MLP. The members are what its gradient needs.
 struct Block {
@@ -167,9 +178,10 @@ Graph optimizer(int64_t operations) {
 }  // namespace
 
 std::span<const Family> families() {
-  static constexpr std::array<Family, 6> kFamilies = {{{"chain", chain},
+  static constexpr std::array<Family, 7> kFamilies = {{{"chain", chain},
                                                        {"fan_out", fan_out},
                                                        {"diamonds", diamonds},
+                                                       {"skips", skips},
                                                        {"transformer", transformer},
                                                        {"transformer_training", transformer_training},
                                                        {"optimizer", optimizer}}};
