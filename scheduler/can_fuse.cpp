@@ -35,9 +35,7 @@ class Merger {
       if (const auto rejection = (this->*check)(merged)) return *rejection;
     }
     merged.predicted_us = predict_us(graph_, merged, context_.gpu);
-    const double apart_us = first_.predicted_us + second_.predicted_us;
-    fusion.saving_us = apart_us - merged.predicted_us;
-    if (fusion.saving_us < 0) return Rejection{Reason::kUnprofitable, {merged.predicted_us, apart_us}};
+    fusion.saving_us = first_.predicted_us + second_.predicted_us - merged.predicted_us;
     return fusion;
   }
 
@@ -119,7 +117,8 @@ class Merger {
     const bool fits = merged.operations <= kMaxOperations && tensors(merged) <= most &&
                       std::ssize(merged.space.reductions) <= kMaxReductions;
     if (fits) return std::nullopt;
-    return Rejection{Reason::kTooLarge, {int64_t{merged.operations}, tensors(merged)}};
+    return Rejection{Reason::kTooLarge,
+                     {int64_t{merged.operations}, tensors(merged), std::ssize(merged.space.reductions)}};
   }
 
   // An input is updated in place only if each of its elements is read by the one thread that overwrites it.
@@ -173,6 +172,14 @@ std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, c
 
 std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Summary& first, const Summary& second) {
   if (const auto rejection = check_kinds(context.graph, first, second)) return *rejection;
+  auto outcome = merge_summaries(context, first, second);
+  if (const auto* fusion = std::get_if<Fusion>(&outcome); fusion != nullptr && fusion->saving_us < 0)
+    outcome = Rejection{Reason::kUnprofitable, {fusion->merged.predicted_us, first.predicted_us + second.predicted_us}};
+  return outcome;
+}
+
+std::variant<Fusion, Rejection> merge_summaries(const FusionContext& context, const Summary& first,
+                                                const Summary& second) {
   return Merger(context, first, second).run();
 }
 

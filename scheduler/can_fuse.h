@@ -23,6 +23,10 @@ struct Fusion {
 // Whether two groups can be one, where `second` may read what `first` writes. It does not look for cycles.
 std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Summary& first, const Summary& second);
 
+// As `can_fuse`, for kinds of step that `check_kinds` allows, and even if the saving is negative.
+std::variant<Fusion, Rejection> merge_summaries(const FusionContext& context, const Summary& first,
+                                                const Summary& second);
+
 // The part of `can_fuse` that depends only on the kinds of step.
 std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second);
 

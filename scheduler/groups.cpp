@@ -44,14 +44,14 @@ void Groups::order_effects() {
   for (Group& group : groups_) {
     const NodeId node = group.members.front();
     if (group.summary.kind == Step::Kind::kLibrary) {
-      if (last_library != kNoNode) group.follows.push_back({last_library, node, true});
+      if (last_library != kNoNode) group.follows.push_back({last_library, node, Edge::Kind::kOrder});
       last_library = node;
     }
     for (const Read& read : group.summary.reads) {
       const NodeId store = graph_[read.node].op == Op::kInput ? graph_.store_into(read.node) : kNoNode;
       if (store == kNoNode) continue;
       Group& writer = groups_[first_owners_[store]];
-      writer.follows.push_back({node, store, true});
+      writer.follows.push_back({node, store, Edge::Kind::kOrder});
       writer.order = std::max(writer.order, group.order + kOrderGap / 2);
     }
   }
@@ -87,27 +87,55 @@ std::vector<NodeId> Groups::sorted_members(GroupId id) const {
   return members;
 }
 
-void Groups::index_library_calls() {
-  libraries_.assign(groups_.size(), {kNoNode, std::numeric_limits<NodeId>::max()});
-  auto own_call = [&](GroupId id, NodeId otherwise) {
-    return groups_[id].summary.kind == Step::Kind::kLibrary ? groups_[id].members.front() : otherwise;
+void Groups::index_spine(std::span<const GroupId> order) {
+  struct Path {
+    int64_t length = 0;
+    GroupId previous = kNoGroup;
+    int position = -1;  // on the spine
   };
-  const std::vector<GroupId> order = in_order();
+  std::vector<Path> paths(groups_.size());
+  std::vector<std::pair<GroupId, GroupId>> edges;  // in the order of their second groups
+  GroupId last = kNoGroup;
   for (GroupId id : order) {
-    NodeId& last = libraries_[id].last_before;
-    for_each_predecessor(
-        id, [&](GroupId other, Edge) { last = std::max(last, own_call(other, libraries_[other].last_before)); });
-  }
-  for (auto id = order.rbegin(); id != order.rend(); ++id) {
-    const NodeId first = own_call(*id, libraries_[*id].first_after);
-    for_each_predecessor(*id, [&](GroupId other, Edge) {
-      libraries_[other].first_after = std::min(libraries_[other].first_after, first);
+    Path& path = paths[id];
+    for_each_predecessor(id, [&](GroupId other, Edge) {
+      edges.emplace_back(other, id);
+      if (paths[other].length > path.length) path = {paths[other].length, other};
     });
+    path.length += groups_[id].summary.kind == Step::Kind::kLibrary ? size() : 1;
+    if (last == kNoGroup || path.length > paths[last].length) last = id;
+  }
+  spine_.clear();
+  for (GroupId id = last; id != kNoGroup; id = paths[id].previous) spine_.push_back(name_node(id));
+  std::ranges::reverse(spine_);
+  auto position = static_cast<int>(spine_.size());
+  for (GroupId id = last; id != kNoGroup; id = paths[id].previous) paths[id].position = --position;
+
+  reaches_.assign(groups_.size(), {-1, std::numeric_limits<int>::max()});
+  for (const auto& [from, to] : edges)
+    reaches_[to].last_before = std::max({reaches_[to].last_before, reaches_[from].last_before, paths[from].position});
+  for (auto edge = edges.rbegin(); edge != edges.rend(); ++edge) {
+    const auto [from, to] = *edge;
+    const int after = paths[to].position < 0 ? reaches_[to].first_after : paths[to].position;
+    reaches_[from].first_after = std::min(reaches_[from].first_after, after);
   }
 }
 
+// Since the spine was indexed, `first` may have taken in the start of that stretch of it, and `second` its end.
+std::optional<NodeId> Groups::spine_between(GroupId first, GroupId second) const {
+  const int start = reaches_[first].first_after;
+  const int stop = reaches_[second].last_before + 1;
+  if (start >= stop) return std::nullopt;
+  auto group_of = [&](NodeId node) { return find(first_owners_[node]); };
+  auto link = spine_.begin() + start;
+  if (group_of(*link) == first)
+    link = std::partition_point(link, spine_.begin() + stop, [&](NodeId node) { return group_of(node) == first; });
+  if (link == spine_.begin() + stop || group_of(*link) == second) return std::nullopt;
+  return *link;
+}
+
 std::optional<NodeId> Groups::between(GroupId first, GroupId second) {
-  if (libraries_[first].first_after <= libraries_[second].last_before) return libraries_[first].first_after;
+  if (const auto third = spine_between(first, second)) return third;
   ++search_;
   ancestors_.clear();
   std::optional<NodeId> found;
@@ -161,8 +189,8 @@ void Groups::merge(GroupId first, GroupId second, Summary merged) {
   absorb(kept.members, gone.members);
   absorb(kept.follows, gone.follows);
   kept.summary = std::move(merged);
-  libraries_[first] = {std::max(libraries_[first].last_before, libraries_[second].last_before),
-                       std::min(libraries_[first].first_after, libraries_[second].first_after)};
+  reaches_[first] = {std::max(reaches_[first].last_before, reaches_[second].last_before),
+                     std::min(reaches_[first].first_after, reaches_[second].first_after)};
   gone = {.alive = false};
   parents_[second] = first;
   --alive_;

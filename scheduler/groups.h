@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "scheduler/can_fuse.h"
@@ -11,11 +12,30 @@ namespace fuser {
 using GroupId = int32_t;
 constexpr GroupId kNoGroup = -1;
 
-// What makes one group wait for another: `consumer` reads `producer`, or must follow it.
+// The two nodes that make two groups neighbours.
 struct Edge {
+  enum class Kind : uint8_t {
+    kValue,    // `consumer` reads `producer`
+    kOrder,    // it must follow it
+    kSibling,  // neither waits for the other
+  };
+
   NodeId producer;
   NodeId consumer;
-  bool is_order = false;
+  Kind kind = Kind::kValue;
+};
+
+// Two groups that might share a kernel.
+struct Pair {
+  GroupId first;
+  GroupId second;
+  Edge names;
+  double saving_us = 0;
+};
+
+struct Refusal {
+  Pair pair;
+  Rejection rejection;
 };
 
 struct Group {
@@ -46,6 +66,16 @@ class Groups {
   // The group whose own operation a node is; kNoGroup if it has none, or is only recomputed.
   GroupId owner(NodeId node) const;
 
+  // One of a living group's own operations, to stand for it.
+  NodeId name_node(GroupId id) const { return groups_[id].summary.space.writes.front().node; }
+  Edge sibling_edge(GroupId first, GroupId second) const {
+    return {name_node(first), name_node(second), Edge::Kind::kSibling};
+  }
+  // Whether an edge only keeps two library calls in their order.
+  bool is_library_order(Edge edge) const {
+    return edge.kind == Edge::Kind::kOrder && graph_[edge.consumer].op == Op::kExtern;
+  }
+
   // Whether a value is in memory whatever the kernels do, for an output or for a step of another kind.
   bool is_exposed(NodeId node) const { return exposed_[node]; }
 
@@ -59,8 +89,9 @@ class Groups {
     for (const Edge& edge : groups_[id].follows) follow(edge);
   }
 
-  // Lets `between` answer at once where library calls lie between two groups. Merges keep what it learns true.
-  void index_library_calls();
+  // Lets `between` answer without a search where a part of the spine lies between two groups. The spine is the longest
+  // path through all the library calls. Merges keep what this learns true, and `replace` does not.
+  void index_spine(std::span<const GroupId> order);
   // A node of a third group on a path from `first` to `second`, which comes later in the order.
   std::optional<NodeId> between(GroupId first, GroupId second);
   // Right after `between` has found nothing for the same pair.
@@ -70,6 +101,7 @@ class Groups {
 
  private:
   void order_effects();
+  std::optional<NodeId> spine_between(GroupId first, GroupId second) const;
   bool try_move_before(GroupId first, GroupId second);
 
   const Graph& graph_;
@@ -81,11 +113,13 @@ class Groups {
   std::vector<bool> exposed_;
   int alive_ = 0;
 
-  struct LibraryBounds {
-    NodeId last_before;
-    NodeId first_after;
+  // Positions on the spine: the last that a group waits for, and the first that waits for it.
+  struct Reach {
+    int last_before;
+    int first_after;
   };
-  std::vector<LibraryBounds> libraries_;
+  std::vector<NodeId> spine_;  // a node of each of its groups
+  std::vector<Reach> reaches_;
   std::vector<int> visits_;
   int search_ = 0;
   std::vector<GroupId> ancestors_;  // of the last search's `second`, that come after its `first`

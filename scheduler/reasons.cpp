@@ -2,16 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 namespace fuser {
 namespace {
 
 constexpr std::string_view kIllegal = "illegal";
 constexpr std::string_view kUnsupported = "unsupported";
 
-constexpr std::array<ReasonInfo, 14> kReasons = {{
+constexpr std::array<ReasonInfo, 16> kReasons = {{
     {Reason::kDeviceMismatch, "device-mismatch", kIllegal, "the two run on different devices",
      "device mismatch (node1: {}, node2: {})",
-     "keep the value on the GPU; a 0-dim host value costs little, since it becomes a kernel argument"},
+     "keep step counters and other such values on the GPU; a copy to the host waits for the GPU, while a 0-dim host "
+     "value costs little, as a kernel argument"},
     {Reason::kCycle, "cycle", kIllegal, "a third step needs one and feeds the other",
      "fusing would make a cycle through {}", "nothing, unless the step between them can be moved or removed"},
     {Reason::kExtern, "extern", kIllegal, "one is a library call", "{} is a library call",
@@ -29,12 +32,18 @@ constexpr std::array<ReasonInfo, 14> kReasons = {{
      "{} does not run along the rows, across the rows or over all of the fused iteration space",
      "reduce over the same dims, or over all the others"},
     {Reason::kTooLarge, "too-large", kUnsupported, "the kernel would be too large",
-     "the kernel would have {} operations on {} tensors", "nothing; a kernel of this size is seldom bound by memory"},
+     "the kernel would have {} operations, {} tensors and {} reductions",
+     "nothing; a kernel of this size is seldom bound by memory"},
     {Reason::kRoundLimit, "round-limit", kUnsupported, "the rounds ran out",
      "the pair could fuse, but all {} rounds were used", "report the graph"},
     {Reason::kUnprofitable, "unprofitable", "unprofitable", "one kernel would be slower than the two",
      "one kernel would take {} us, and the two take {} us", "nothing; the two kernels are faster"},
     {Reason::kBarrier, "barrier", "requested", "a barrier keeps them apart", "{} is a barrier", "remove the barrier"},
+    {Reason::kFusionOff, "fusion-off", "requested", "fusion is turned off", "fusion is turned off",
+     "leave out --no-fuse, or the option \"fuse\""},
+    {Reason::kForeachDepth, "foreach-depth", kUnsupported, "two independent kernels run at different times",
+     "only kernels of one depth in the schedule share a launch, and these have the depths {} and {}",
+     "nothing; it costs one launch"},
     {Reason::kForeachLaunch, "foreach-launch", kUnsupported, "a kernel needs a launch of its own",
      "{} needs a launch of its own, for its block size, cluster or shared memory",
      "nothing; such a kernel is long beside a launch"},
@@ -45,7 +54,7 @@ constexpr std::array<ReasonInfo, 14> kReasons = {{
 struct FigureText {
   const Graph& graph;
   std::string operator()(int64_t count) const { return std::to_string(count); }
-  std::string operator()(double time) const { return fmt::format("{:.1f}", time); }
+  std::string operator()(double time) const { return time_text(time); }
   std::string operator()(Device device) const { return device.text(); }
   std::string operator()(Rejection::Named named) const { return graph[named.node].name; }
 };
@@ -53,6 +62,13 @@ struct FigureText {
 }  // namespace
 
 std::span<const ReasonInfo> all_reasons() { return kReasons; }
+
+// In integers, since the log prints a time for each candidate and the shortest digits of a double are slow to find.
+std::string time_text(double microseconds) {
+  const auto tenths = static_cast<int64_t>(std::min(std::abs(microseconds) * 10 + 0.5, 1e18));
+  std::string text = (microseconds < 0 ? "-" : "") + std::to_string(tenths / 10) + ".";
+  return text += static_cast<char>('0' + tenths % 10);
+}
 
 std::string Rejection::message(const Graph& graph) const {
   auto text = [&](size_t position) { return std::visit(FigureText{graph}, figures[position]); };

@@ -25,6 +25,8 @@ enum class Reason : uint8_t {
   kRoundLimit,
   kUnprofitable,
   kBarrier,
+  kFusionOff,
+  kForeachDepth,
   kForeachLaunch,
   kForeachLimit,
 };
@@ -53,5 +55,8 @@ struct Rejection {
 
   std::string message(const Graph& graph) const;
 };
+
+// Microseconds, to one decimal.
+std::string time_text(double microseconds);
 
 }  // namespace fuser

@@ -4,11 +4,11 @@
 #include <chrono>
 #include <queue>
 
-#include "ir/simplify.h"
 #include "ir/text.h"
 #include "logging/log.h"
+#include "scheduler/boundaries.h"
 #include "scheduler/cost.h"
-#include "scheduler/rounds.h"
+#include "scheduler/fusion_log.h"
 
 namespace fuser {
 namespace {
@@ -107,29 +107,12 @@ Step make_step(const Groups& groups, const Pack& pack, const FusionResult& fusio
   return step;
 }
 
-void log_schedule(const Schedule& schedule) {
-  const Graph& graph = schedule.graph;
-  if (log::enabled(log::Channel::kFusion)) {
-    for (const auto& [producer, consumer, rejection, cost] : schedule.boundaries) {
-      const ReasonInfo& reason = info(rejection.reason);
-      FUSER_LOG(kFusion, kNormal, "boundary", "",
-                {{"producer", graph[producer].name},
-                 {"consumer", graph[consumer].name},
-                 {"reason", std::string(reason.code)},
-                 {"kind", std::string(reason.kind)},
-                 {"message", rejection.message(graph)},
-                 {"cost_us", cost},
-                 {"location", graph[consumer].location.text()}});
-    }
-  }
-  FUSER_LOG(kSchedule, kNormal, "", schedule_text(schedule));
-}
-
 }  // namespace
 
 Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  Schedule schedule{.graph = simplify(graph), .gpu = gpu};
+  Schedule schedule{.gpu = gpu, .options = options};
+  schedule.graph = simplify(graph, &schedule.removals);
   FUSER_LOG(kIr, kDetail, "", "as given:\n" + graph_text(graph));
   if (log::enabled(log::Channel::kIr)) {
     const std::string text = graph_text(schedule.graph);
@@ -137,13 +120,12 @@ Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions
   }
 
   Groups groups(schedule.graph, gpu);
-  FusionResult fusion = run_rounds(groups, options);
-  for (int pack : order_packs(groups, fusion.packs))
-    schedule.steps.push_back(make_step(groups, fusion.packs[pack], fusion));
+  FusionResult fusion = run_rounds(groups, options, make_fusion_log(schedule.graph, options).get());
+  for (int pack : order_packs(groups, fusion.packing.packs))
+    schedule.steps.push_back(make_step(groups, fusion.packing.packs[pack], fusion));
   schedule.nodes = fusion.nodes;
   schedule.rounds = std::move(fusion.rounds);
-  schedule.boundaries = std::move(fusion.boundaries);
-  std::ranges::stable_sort(schedule.boundaries, std::greater(), &Boundary::cost_us);
+  schedule.boundaries = find_boundaries(groups, fusion.refusals);
   schedule.pass_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   log_schedule(schedule);
   return schedule;

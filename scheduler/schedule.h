@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/simplify.h"
 #include "scheduler/gpu.h"
 #include "scheduler/reasons.h"
 
@@ -38,9 +38,12 @@ struct Step {
 // A value, or an order of a read and a store, that crosses from one step to another.
 struct Boundary {
   NodeId producer;
-  NodeId consumer;  // its location is the boundary's
+  NodeId consumer;
   Rejection rejection;
   double cost_us;
+
+  // The user's "FILE:LINE", or nothing.
+  std::string location(const Graph& graph) const;
 };
 
 struct Round {
@@ -48,19 +51,22 @@ struct Round {
   int after;
 };
 
+struct ScheduleOptions {
+  bool fuse = true;                    // without it, each operation is a step
+  std::vector<int> misaligned_inputs;  // the positions of inputs that do not start on a multiple of 16 bytes
+  int rounds = 10;                     // at most; the last two are for packing
+};
+
 struct Schedule {
   Graph graph;  // simplified; the ids here are its nodes
   Gpu gpu;
-  int nodes = 0;  // before the first round: operations other than inputs, literals and views
+  ScheduleOptions options;
+  std::vector<Removal> removals;  // by simplification
+  int nodes = 0;                  // before the first round: operations other than inputs, literals and views
   double pass_us = 0;
   std::vector<Round> rounds;
   std::vector<Step> steps;           // in the order in which they run
   std::vector<Boundary> boundaries;  // the costliest first
-};
-
-struct ScheduleOptions {
-  bool fuse = true;                    // without it, each operation is a step
-  std::vector<int> misaligned_inputs;  // the positions of inputs that do not start on a multiple of 16 bytes
 };
 
 // Simplifies a specialized graph, fuses it in rounds and plans each kernel. Writes the `fusion`, `schedule` and `ir`
@@ -69,6 +75,9 @@ Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions
 
 // The kernels, then the boundaries and a count for each reason.
 std::string schedule_text(const Schedule& schedule);
+// One line, without its hint.
+std::string boundary_text(const Graph& graph, const Boundary& boundary);
+std::vector<std::string> names_of(const Graph& graph, const std::vector<NodeId>& nodes);
 // The object of docs/command-line.md.
 std::string schedule_json(const Schedule& schedule);
 

@@ -4,17 +4,14 @@
 #include <nlohmann/json.hpp>
 
 #include "scheduler/plan.h"
-#include "scheduler/schedule.h"
+#include "scheduler/why.h"
 
 namespace fuser {
 namespace {
 
-std::vector<std::string> names_of(const Graph& graph, const std::vector<NodeId>& nodes) {
-  std::vector<std::string> names;
-  names.reserve(nodes.size());
-  for (NodeId id : nodes) names.push_back(graph[id].name);
-  return names;
-}
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::string counted(size_t count, std::string_view one, std::string_view many) {
   return fmt::format("{} {}", count, count == 1 ? one : many);
@@ -41,6 +38,20 @@ int Step::launches() const {
   return static_cast<int>(most);
 }
 
+std::vector<std::string> names_of(const Graph& graph, const std::vector<NodeId>& nodes) {
+  std::vector<std::string> names;
+  names.reserve(nodes.size());
+  for (NodeId id : nodes) names.push_back(graph[id].name);
+  return names;
+}
+
+std::string boundary_text(const Graph& graph, const Boundary& boundary) {
+  const std::string place = boundary.location(graph);
+  return fmt::format("{} us  {} -> {} ({}): {}{}", time_text(boundary.cost_us), graph[boundary.producer].name,
+                     graph[boundary.consumer].name, info(boundary.rejection.reason).code,
+                     boundary.rejection.message(graph), place.empty() ? "" : " at " + place);
+}
+
 std::string schedule_text(const Schedule& schedule) {
   const Graph& graph = schedule.graph;
   const auto kernels = std::ranges::count(schedule.steps, Step::Kind::kKernel, &Step::kind);
@@ -49,21 +60,21 @@ std::string schedule_text(const Schedule& schedule) {
   for (const Step& step : schedule.steps) text += step_text(graph, step);
   text += counted(schedule.boundaries.size(), "boundary", "boundaries") +
           (schedule.boundaries.empty() ? "\n" : ", the costliest first:\n");
-  absl::btree_map<Reason, int> counts;
-  for (const auto& [producer, consumer, rejection, cost] : schedule.boundaries) {
-    ++counts[rejection.reason];
-    const std::string place = graph[consumer].location.text();
-    text += fmt::format("  {:.1f} us  {} -> {} ({}): {}{}\n", cost, graph[producer].name, graph[consumer].name,
-                        info(rejection.reason).code, rejection.message(graph), place.empty() ? "" : " at " + place);
+  absl::btree_map<Reason, std::pair<int, double>> totals;
+  for (const Boundary& boundary : schedule.boundaries) {
+    auto& [count, cost] = totals[boundary.rejection.reason];
+    ++count;
+    cost += boundary.cost_us;
+    text += fmt::format("  {}\n", boundary_text(graph, boundary));
   }
-  for (const auto& [reason, count] : counts) {
-    text += fmt::format("{} x {} ({}); to do: {}\n", count, info(reason).code, info(reason).kind, info(reason).hint);
+  for (const auto& [reason, total] : totals) {
+    text += fmt::format("{} x {} ({}), {} us in all; hint: {}\n", total.first, info(reason).code, info(reason).kind,
+                        time_text(total.second), info(reason).hint);
   }
   return text;
 }
 
 std::string schedule_json(const Schedule& schedule) {
-  using Json = nlohmann::ordered_json;
   const Graph& graph = schedule.graph;
   Json json = {{"nodes", schedule.nodes}, {"pass_us", schedule.pass_us}, {"gpu", schedule.gpu.name},
                {"rounds", Json::array()}, {"kernels", Json::array()},    {"boundaries", Json::array()}};
@@ -78,7 +89,8 @@ std::string schedule_json(const Schedule& schedule) {
                                {"predicted_us", step.predicted_us},
                                {"launches", step.launches()}});
   }
-  for (const auto& [producer, consumer, rejection, cost] : schedule.boundaries) {
+  for (const Boundary& boundary : schedule.boundaries) {
+    const auto& [producer, consumer, rejection, cost] = boundary;
     const ReasonInfo& reason = info(rejection.reason);
     json["boundaries"].push_back({{"producer", graph[producer].name},
                                   {"consumer", graph[consumer].name},
@@ -87,9 +99,14 @@ std::string schedule_json(const Schedule& schedule) {
                                   {"message", rejection.message(graph)},
                                   {"cost_us", cost},
                                   {"hint", reason.hint},
-                                  {"location", graph[consumer].location.text()}});
+                                  {"location", boundary.location(graph)}});
   }
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return dump(json);
+}
+
+std::string answer_json(const Answer& answer) {
+  const Json reason = answer.reason ? Json(info(*answer.reason).code) : Json();
+  return dump({{"verdict", answer.verdict}, {"reason", reason}, {"text", answer.text}});
 }
 
 }  // namespace fuser

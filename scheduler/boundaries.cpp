@@ -1,0 +1,52 @@
+#include "scheduler/boundaries.h"
+
+#include <algorithm>
+
+#include "scheduler/cost.h"
+
+namespace fuser {
+namespace {
+
+// What would be saved if the value stayed in registers. Of the boundaries between two groups, one bears the launch.
+double cost_us(const Groups& groups, const Refusal& refusal, Edge edge, bool bears_launch) {
+  const Summary& from = groups[refusal.pair.first].summary;
+  const Summary& to = groups[refusal.pair.second].summary;
+  if (refusal.rejection.reason == Reason::kUnprofitable) return 0;
+  if (from.device.is_host() && to.kind != Step::Kind::kTransfer) return kHostOperationUs;
+  if (from.device != to.device) return kTransferUs;
+  const double launch = bears_launch ? kLaunchUs : 0;
+  if (edge.kind == Edge::Kind::kOrder) return launch;
+  const FusionContext context = groups.context();
+  const double written =
+      static_cast<double>(context.graph[edge.producer].type.bytes()) / context.readers[edge.producer];
+  return launch + memory_us(static_cast<double>(to.find_read(edge.producer)->bytes) + written, context.gpu);
+}
+
+}  // namespace
+
+std::vector<Boundary> find_boundaries(const Groups& groups, std::span<const Refusal> refusals) {
+  std::vector<Boundary> boundaries;
+  std::vector<const Refusal*> refusal_of(groups.size());  // by first group, for the second group in hand
+  std::vector<GroupId> bounded_with(groups.size(), kNoGroup);
+  auto next = refusals.begin();
+  for (GroupId id : groups.in_order()) {
+    for (; next != refusals.end() && next->pair.second == id; ++next) refusal_of[next->pair.first] = &*next;
+    groups.for_each_predecessor(id, [&](GroupId other, Edge edge) {
+      if (groups.is_library_order(edge)) return;
+      const Refusal* refusal = refusal_of[other];
+      expect(refusal != nullptr && refusal->pair.second == id, "every boundary has a reason");
+      const bool is_first = std::exchange(bounded_with[other], id) != id;
+      if (is_first || edge.kind == Edge::Kind::kValue)
+        boundaries.push_back(
+            {edge.producer, edge.consumer, refusal->rejection, cost_us(groups, *refusal, edge, is_first)});
+    });
+  }
+  std::ranges::stable_sort(boundaries, std::greater(), &Boundary::cost_us);
+  return boundaries;
+}
+
+std::string Boundary::location(const Graph& graph) const {
+  return graph[graph[consumer].location.file ? consumer : producer].location.text();
+}
+
+}  // namespace fuser

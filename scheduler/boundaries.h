@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "scheduler/groups.h"
+
+namespace fuser {
+
+// One for each value that crosses from a group to another, and for each order between two that share no value. The
+// costliest come first. `refusals` are those of a FusionResult.
+std::vector<Boundary> find_boundaries(const Groups& groups, std::span<const Refusal> refusals);
+
+}  // namespace fuser

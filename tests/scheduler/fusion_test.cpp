@@ -1,0 +1,230 @@
+#include <fmt/core.h>
+
+#include "ir/files.h"
+#include "logging/log.h"
+#include "tests/support/random_graph.h"
+#include "tests/support/scheduling.h"
+#include "tests/support/testing.h"
+
+namespace fuser::test {
+namespace {
+
+using testing::Contains;
+using testing::Each;
+using testing::ElementsAre;
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::MatchesRegex;
+using testing::SizeIs;
+using testing::StartsWith;
+using testing::UnorderedElementsAre;
+
+const std::string kMatrix = "x = input(f32[1024, 1024], cuda:0)\n";
+
+Schedule example(const std::string& name) {
+  return schedule_from(read_file(repository_path("examples/" + name + ".fuse")));
+}
+
+TEST(Fusion, ADiamondIsOneKernel) {
+  const Schedule schedule = schedule_from(kMatrix + R"(
+    top = exp(x)
+    left = sin(top)
+    right = cos(top)
+    bottom = add(left, right)
+    output(bottom))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("top left right bottom"));
+  EXPECT_THAT(schedule.boundaries, IsEmpty());
+  EXPECT_EQ(schedule.steps[0].bytes, 2 * 4 * 1024 * 1024);
+}
+
+TEST(Fusion, ReadersOfOneTensorLoadItOnce) {
+  const Schedule schedule =
+      schedule_from(kMatrix + "a = sin(x)\nb = cos(x)\nc = exp(x)\nd = tanh(x)\noutput(a, b, c, d)");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("a b c d"));
+  EXPECT_EQ(schedule.steps[0].bytes, 5 * 4 * 1024 * 1024);
+}
+
+TEST(Fusion, ASoftmaxIsOneKernel) {
+  EXPECT_THAT(kernels_of(schedule_from(kMatrix + R"(
+    peak = amax(x, dims=[1], keepdim=true)
+    shifted = sub(x, peak)
+    weight = exp(shifted)
+    total = sum(weight, dims=[1], keepdim=true)
+    y = div(weight, total)
+    output(y))")),
+              ElementsAre("peak shifted weight total y"));
+}
+
+TEST(Fusion, AValueReadThroughASliceIsRecomputed) {
+  const Schedule schedule = schedule_from(kMatrix + R"(
+    scaled = mul(x, 2)
+    left = slice(scaled, dim=1, stop=512)
+    right = slice(scaled, dim=1, start=512)
+    y = add(left, right)
+    output(y))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("scaled left right y"));
+}
+
+TEST(Fusion, IndependentKernelsShareALaunch) {
+  const Schedule schedule = schedule_from(R"(
+    p = input(f32[100], cuda:0)
+    q = input(f32[7, 9], cuda:0)
+    a = sin(p)
+    b = cos(q)
+    output(a, b))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("a b"));
+  EXPECT_THAT(schedule.steps[0].plans, SizeIs(2));
+}
+
+// Each layer's library call reads a cast of that layer's weight.
+std::string layers_with_casts(int width) {
+  std::string text = fmt::format("h0 = input(bf16[8, {}], cuda:0)\n", width);
+  for (int layer = 1; layer <= 4; ++layer) {
+    text += fmt::format(R"(w{0} = input(f32[{2}, {2}], cuda:0)
+                           c{0} = cast(w{0}, bf16)
+                           h{0} = extern("aten.mm.default", h{1}, c{0}, result=bf16[8, {2}])
+                           )",
+                        layer, layer - 1, width);
+  }
+  return text + "output(h4)";
+}
+
+TEST(Fusion, KernelsRunEarlyToShareALaunchOnlyWhileThatHoldsLittleMemory) {
+  EXPECT_THAT(kernels_of(schedule_from(layers_with_casts(256))), ElementsAre("c1 c2 c3 c4"));
+  EXPECT_THAT(kernels_of(schedule_from(layers_with_casts(8192))), ElementsAre("c1", "c2", "c3", "c4"));
+}
+
+TEST(Fusion, ABarrierIsNeitherFusedNorRecomputedAcross) {
+  const Schedule schedule = schedule_from(kMatrix + R"(
+    a = neg(x)
+    held = barrier(a)
+    part = slice(held, dim=0, stop=512)
+    b = neg(part)
+    output(b))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("a held", "part b"));
+  EXPECT_THAT(boundaries_of(schedule), ElementsAre("held -> b: barrier"));
+}
+
+TEST(Fusion, KernelNamesComeFromTheirContent) {
+  auto name = [](const std::string& lines) { return schedule_from(kMatrix + lines).steps.back().name; };
+  EXPECT_EQ(name("a = sin(x)\noutput(a)"), name("unused = cos(x)\nb = sin(x)\noutput(b)"));
+  EXPECT_NE(name("a = sin(x)\noutput(a)"), name("a = cos(x)\noutput(a)"));
+}
+
+TEST(Boundaries, AreRankedByCostAndHaveTheUsersLine) {
+  const Schedule schedule = schedule_from(kMatrix + R"(w = input(f32[1024, 8], cuda:0)
+    a = sin(x)
+    p = extern("aten.mm.default", a, w, result=f32[1024, 8])
+    b = cos(p)
+    output(b))");
+  ASSERT_THAT(boundaries_of(schedule), ElementsAre("a -> p: extern", "p -> b: extern"));
+  EXPECT_GT(schedule.boundaries[0].cost_us, schedule.boundaries[1].cost_us);
+  EXPECT_EQ(schedule.boundaries[1].location(schedule.graph), "g.fuse:5");
+  const std::vector<std::string> lines = lines_of(schedule_text(schedule));
+  EXPECT_THAT(lines, Contains(MatchesRegex(R"(  [0-9.]+ us  a -> p \(extern\): p is a library call at g.fuse:4)")));
+  EXPECT_THAT(lines.back(), StartsWith("2 x extern (illegal)"));
+}
+
+TEST(Boundaries, IncludeAValueBetweenLibraryCallsButNotTheirOrder) {
+  EXPECT_THAT(boundaries_of(schedule_from(kMatrix + R"(
+    p = extern("f", x, result=f32[4])
+    q = extern("f", x, result=f32[4])
+    r = extern("f", q, result=f32[4])
+    output(p, r))")),
+              ElementsAre("q -> r: extern"));
+}
+
+TEST(Examples, HaveTheKernelsAndBoundariesThatTheyDescribe) {
+  const Schedule adagrad = example("adagrad");
+  EXPECT_THAT(kernels_of(adagrad), SizeIs(1));
+  EXPECT_THAT(boundaries_of(adagrad), testing::AllOf(SizeIs(4), Each(EndsWith("device-mismatch"))));
+  EXPECT_THAT(kernels_of(example("clip_on_host")), ElementsAre("square total", "clipped"));
+  EXPECT_THAT(boundaries_of(example("clip_on_host")),
+              ElementsAre("total -> on_host: device-mismatch", "factor -> clipped: device-mismatch"));
+  EXPECT_THAT(kernels_of(example("padded_empty")), ElementsAre("y"));
+  EXPECT_THAT(kernels_of(example("rmsnorm")), ElementsAre("hidden wide square power guarded scale normed narrow y"));
+  EXPECT_THAT(boundaries_of(example("skip_connection")),
+              UnorderedElementsAre("active -> product: extern", "product -> y: extern", "active -> y: cycle"));
+}
+
+// The fusion log of a graph, without the lines' prefixes.
+std::vector<std::string> fusion_log(const std::string& text, const ScheduleOptions& options = {}) {
+  const TemporaryFolder folder;
+  log::configure({"fusion", folder.path("log")});
+  schedule_from(text, options);
+  log::configure({});
+  std::vector<std::string> lines = lines_of(read_file(folder.path("log")));
+  const std::string prefix_end = "fuser.fusion: [DEBUG] ";
+  for (std::string& line : lines) line = line.substr(line.find(prefix_end) + prefix_end.size());
+  return lines;
+}
+
+// The rules of docs/logging.md.
+void expect_well_formed(const std::vector<std::string>& lines, int limit) {
+  int round = 0;
+  int nodes = -1;
+  auto line = lines.begin();
+  auto skip_rejections = [&] {
+    for (; line->starts_with("cannot fuse"); ++line)
+      EXPECT_THAT(*line, MatchesRegex(R"(cannot fuse \([a-z-]+\): .+ for \w+ -> \w+)"));
+  };
+  auto number_after = [&](const std::string& words) {
+    return std::stoi(line->substr(line->find(words) + words.size()));
+  };
+  ASSERT_THAT(lines.back(), StartsWith("===== fusion complete"));
+  while (line != lines.end() - 1) {
+    if (++round == 1) nodes = number_after("): ");
+    ASSERT_EQ(*line++, fmt::format("===== attempting fusion ({}/{}): {} nodes =====", round, limit, nodes));
+    skip_rejections();
+    ASSERT_THAT(*line, EndsWith(" possible fusions:"));
+    for (int count = std::stoi(*line++); count > 0; --count)
+      ASSERT_THAT(*line++, MatchesRegex(R"(\(\w+, \w+\) saves [0-9]+\.[0-9] us)"));
+    skip_rejections();
+    ASSERT_THAT(*line,
+                StartsWith(fmt::format("completed fusion round ({}/{}): fused {} nodes into ", round, limit, nodes)));
+    nodes = number_after(" into ");
+    ++line;
+  }
+  EXPECT_LE(round, limit);
+  EXPECT_EQ(*line, fmt::format("===== fusion complete ({} iterations) =====", round));
+}
+
+TEST(FusionLog, FollowsItsFormat) {
+  const std::vector<std::string> adagrad = fusion_log(read_file(repository_path("examples/adagrad.fuse")));
+  expect_well_formed(adagrad, 10);
+  EXPECT_EQ(adagrad.front(), "===== attempting fusion (1/10): 56 nodes =====");
+  // Each round repeats a rejection that still stands.
+  EXPECT_EQ(
+      std::ranges::count(
+          adagrad, "cannot fuse (device-mismatch): device mismatch (node1: cpu, node2: cuda:0) for rate0 -> scaled0"),
+      3);
+  EXPECT_EQ(adagrad.back(), "===== fusion complete (3 iterations) =====");
+  for (uint64_t seed : random_seeds(40)) {
+    SCOPED_TRACE(seed);
+    const int limit = seed % 4 == 0 ? 3 : 10;
+    expect_well_formed(fusion_log(random_graph_text(seed), {.rounds = limit}), limit);
+  }
+}
+
+TEST(FusionLog, IsTheSameOnAWarmCacheAndSoIsTheTrace) {
+  const TemporaryFolder folder;
+  auto run = [&](const std::string& trace) {
+    const std::string environment =
+        fmt::format("FUSER_CACHE_DIR={} FUSER_TRACE={}", folder.path("cache"), folder.path(trace));
+    EXPECT_EQ(run_fuser("run examples/skip_connection.fuse --executor emulator", environment).status, 0);
+    return lines_of(read_file(folder.path(trace)));
+  };
+  std::vector<std::string> cold = run("cold");
+  std::vector<std::string> warm = run("warm");
+  EXPECT_THAT(cold, Contains(testing::AllOf(HasSubstr(R"("event":"miss")"), HasSubstr(R"("why":)"))));
+  EXPECT_THAT(warm, Contains(HasSubstr(R"("event":"hit")")));
+  EXPECT_THAT(warm, Contains(HasSubstr(R"("event":"rejected")")));
+  for (auto* lines : {&cold, &warm})
+    std::erase_if(*lines,
+                  [](const std::string& line) { return line.find(R"("channel":"cache")") != std::string::npos; });
+  EXPECT_EQ(cold, warm);
+}
+
+}  // namespace
+}  // namespace fuser::test
