@@ -25,5 +25,7 @@ ExitStatus schedule_command(const GraphOptions& graph_options, bool json);
 ExitStatus emit_command(const GraphOptions& graph_options, const std::string& cubin_folder);
 ExitStatus bench_command(const GraphOptions& options);
 ExitStatus reasons_command();
+ExitStatus why_command(const GraphOptions& graph_options, const std::string& one, const std::string& other, bool json);
+ExitStatus diff_command(const std::string& before_path, const std::string& after_path);
 
 }  // namespace fuser::tools

@@ -29,7 +29,7 @@ Schedule load_schedule(const GraphOptions& options) {
   const Graph graph = load_graph(options.file);
   Binding binding = usual_binding(graph);
   set_dims(options, graph, binding);
-  return make_schedule(specialize(graph, binding, /*symbolic=*/true), gpu);
+  return make_schedule(specialize(graph, binding, /*symbolic=*/true), gpu, options.schedule);
 }
 
 }  // namespace fuser::tools

@@ -14,6 +14,7 @@ struct GraphOptions {
   std::string file;
   std::vector<std::string> dims;  // each is NAME=VALUE
   std::string gpu;
+  ScheduleOptions schedule;
 };
 
 // Applies `--set`.

@@ -22,7 +22,7 @@ constexpr const char* kFooter = R"(Environment:
   FUSER_CACHE_DIR  the folder of compiled kernels
   FUSER_CACHE_MB   the limit on its size; 1024 by default
 
-Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 a fault in fuser.)";
+Exit status: 0 fine, 1 a check failed or traces differ, 2 bad input or usage, 3 a fault in fuser.)";
 
 CLI::App& add_graph_command(CLI::App& app, const char* name, const char* description, GraphOptions& options) {
   const std::string gpus =
@@ -34,6 +34,12 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
       ->allow_extra_args(false);
   command.add_option("--gpu", options.gpu, "The GPU to plan for: " + gpus)->type_name("NAME");
   return command;
+}
+
+void add_schedule_options(CLI::App& command, ScheduleOptions& options, bool& json) {
+  command.add_flag("--json", json, "Print one JSON object");
+  command.add_flag("!--no-fuse", options.fuse, "Make each operation a kernel");
+  command.add_option("--rounds", options.rounds, "The most rounds of fusion; 10 by default")->type_name("INTEGER");
 }
 
 void add_run_options(CLI::App& command, RunOptions& options) {
@@ -64,8 +70,21 @@ ExitStatus dispatch(int count, char** arguments) {
 
   bool json = false;
   CLI::App& schedule = add_graph_command(app, "schedule", "Show the kernels and the boundaries between them", graph);
-  schedule.add_flag("--json", json, "Print one JSON object");
+  add_schedule_options(schedule, graph.schedule, json);
   schedule.callback([&] { status = schedule_command(graph, json); });
+
+  std::string one;
+  std::string other;
+  CLI::App& why = add_graph_command(app, "why", "Say why two values do or do not share a kernel", graph);
+  why.add_option("A", one, "A value's name")->required()->type_name("");
+  why.add_option("B", other, "Another")->required()->type_name("");
+  add_schedule_options(why, graph.schedule, json);
+  why.callback([&] { status = why_command(graph, one, other, json); });
+
+  CLI::App& diff = *app.add_subcommand("diff", "Show the decisions that differ between two traces");
+  diff.add_option("A", one, "A file that FUSER_TRACE wrote")->required()->type_name("");
+  diff.add_option("B", other, "Another")->required()->type_name("");
+  diff.callback([&] { status = diff_command(one, other); });
 
   std::string cubin_folder;
   CLI::App& emit = add_graph_command(app, "emit", "Print the generated CUDA", graph);
