@@ -83,6 +83,11 @@ WITH_GRADIENTS = {
     "repeats": lambda row, x: (row.expand(2, 6) * 2, x.repeat(2, 1, 2, 1), x.flip(0, 2), x.roll(2, 1)),
     "cat": lambda x, y, row, empty: (torch.cat([x, y], 1), torch.stack([x, y], -1), torch.cat([row[None], empty])),
     "pad": lambda x: (F.pad(x, (1, 2)), F.pad(x, (-1, 2, 3, -2), value=1.5)),
+    "max_pool": lambda image: (F.max_pool2d(image, 3, 2, 1), F.max_pool2d(image, 2, (1, 3), 1, (2, 1), ceil_mode=True)),
+    "avg_pool": lambda image: (F.avg_pool2d(image, 2), F.avg_pool2d(image, 3, 2, 1, True, count_include_pad=False)),
+    "large_pool": lambda image: (F.max_pool2d(image, 8, 3, 4), F.avg_pool2d(image, 8, 1, 4, divisor_override=3)),
+    "adaptive_pool": lambda image: [F.adaptive_avg_pool2d(image, size) for size in (1, (1, 5), (2, 3), 7)],
+    "borders": lambda x: [F.pad(x, (2, 3, -1, 2), mode=mode) for mode in ("reflect", "replicate")],
     "triangles": lambda x: (x.tril(), x.triu(1)),
 }
 
@@ -108,9 +113,16 @@ FORWARD_ONLY = {
     "resampling": lambda image: (
         F.interpolate(image, scale_factor=2),
         F.interpolate(image, (5, 4), mode="bilinear"),
-        F.pad(image.contiguous(), (1, 2, 1, 0), mode="reflect"),
-        F.adaptive_avg_pool2d(image, 1),
+        F.interpolate(image.contiguous(), (4, 7), mode="bicubic"),
     ),
+    "pooled_positions": lambda special: [
+        pool(
+            torch.stack([special, special.roll(3), special[2].expand(8), special[2].expand(8), special])[None],
+            size,
+            return_indices=True,
+        )
+        for pool, size in ((F.max_pool2d, 2), (F.adaptive_max_pool2d, (4, 3)))
+    ],
     "running_statistics": with_running_statistics,
     "lists": lambda x, row, scalar: (
         torch._foreach_add([x, row], [x, row], alpha=2),

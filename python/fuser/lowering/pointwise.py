@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 
 from fuser.lowering.devices import HOST
 from fuser.lowering.rules import Result, aten, formula, prims, rule, rule_with_result
@@ -111,6 +112,11 @@ def clamped(x: Value, low: Operand | None, high: Operand | None) -> Value:
 @formula(aten.addcmul)
 def addcmul(x: Value, a: Value, b: Value, value: Operand = 1) -> Value:
     return x + scaled(a * b, value)
+
+
+@formula(inductor_prims.fma)
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    return apply("fma", a, b, c)
 
 
 @formula(aten.addcdiv)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv, Mod, PowByNatural, PythonMod
+from torch.utils._sympy.functions import FloorDiv, Max, Mod, PowByNatural, PythonMod
 from torch.utils._sympy.printers import PythonPrinter
 
 Size: TypeAlias = int | sympy.Expr
@@ -27,6 +27,20 @@ def plain(number: Any) -> Any:
     if not isinstance(expression, sympy.Expr):
         return bool(expression)
     return int(expression) if expression.is_Integer else float(expression)
+
+
+def at_least_zero(size: Size) -> Size:
+    return max(size, 0) if isinstance(size, int) else plain(Max(size, 0))
+
+
+def floor_divide(size: Size, divisor: Size) -> Size:
+    """Sympy's own `//` gives a form that the IR has no syntax for."""
+    both = isinstance(size, int) and isinstance(divisor, int)
+    return size // divisor if both else plain(FloorDiv(sympy.sympify(size), sympy.sympify(divisor)))
+
+
+def ceil_divide(size: Size, divisor: Size) -> Size:
+    return floor_divide(size + divisor - 1, divisor)
 
 
 @dataclass(frozen=True)

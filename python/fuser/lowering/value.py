@@ -116,7 +116,7 @@ class Value:
         return self.reshape((*self.shape[:axis], 1, *self.shape[axis:]))
 
     def along(self, axis: int, rank: int) -> Value:
-        """This vector, shaped to broadcast along an axis of a tensor of some rank."""
+        """Shaped so that its last axis broadcasts along an axis of a tensor of some rank."""
         return self.reshape((*self.shape, *[1] * (rank - axis - 1)))
 
     def resized(self, axis: int, size: Size) -> Shape:

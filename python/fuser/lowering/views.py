@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy
-import torch
 from torch.utils._sympy.functions import Max, Min
 
 from fuser.lowering.rules import RULES, Result, Rule, aten, prims, register, rule, rule_with_result, view_rule
@@ -30,19 +29,6 @@ def alias(_: Result, x: Value) -> Value:
     prims.collapse_view,
 )
 def reshape(result: Result, x: Value, *_: Any) -> Value:
-    return x.reshape(result.shape)
-
-
-@view_rule(aten.as_strided)
-def as_strided(result: Result, x: Value, *_: Any) -> Value:
-    """Only the form that changes no element's place, with which PyTorch marks a memory format."""
-
-    def places(tensor: torch.Tensor) -> list[Any]:
-        pairs = zip(map(plain, tensor.shape), map(plain, tensor.stride()), strict=True)
-        return [plain(tensor.storage_offset()), *(pair for pair in pairs if pair[0] != 1)]
-
-    if x.example is None or x.base.op == "input" or places(x.example) != places(result.example):
-        raise UnsupportedError("it reads memory by address")
     return x.reshape(result.shape)
 
 
