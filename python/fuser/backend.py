@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from fuser import _core, aot, nvrtc
-from fuser.lowering import Placement, UnsupportedError, decompositions, operators_in, translate
+from fuser.lowering import Placement, UnsupportedError, decompositions, operators_in, partition, translate
 from fuser.lowering.library import leaves
 from fuser.program import Program, forget_programs
 from fuser.tensors import allocators
@@ -91,7 +90,7 @@ class Compilation:
                 inference_compiler=self._inference,
                 fw_compiler=self._forward,
                 bw_compiler=self._backward,
-                partition_fn=min_cut_rematerialization_partition,
+                partition_fn=partition,
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(self._module, example_inputs)

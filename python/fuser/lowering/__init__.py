@@ -2,19 +2,32 @@
 
 from fuser.lowering import (  # noqa: F401  (each fills in its part of the table of rules)
     activations,
+    addresses,
+    borders,
     creation,
     foreach,
     indexing,
     losses,
     norms,
     pointwise,
+    pooling,
     reductions,
     views,
 )
 from fuser.lowering.decompositions import decompositions
 from fuser.lowering.devices import Placement
 from fuser.lowering.library import Fallback, operators_in
+from fuser.lowering.partition import partition
 from fuser.lowering.scalars import UnsupportedError
 from fuser.lowering.translate import Translation, translate
 
-__all__ = ["Fallback", "Placement", "Translation", "UnsupportedError", "decompositions", "operators_in", "translate"]
+__all__ = [
+    "Fallback",
+    "Placement",
+    "Translation",
+    "UnsupportedError",
+    "decompositions",
+    "operators_in",
+    "partition",
+    "translate",
+]

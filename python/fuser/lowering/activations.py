@@ -77,26 +77,14 @@ def dropout_backward(grad: Value, mask: Value, scale: Scalar) -> Value:
     return grad.widened() * mask * scale
 
 
-def _below_peak(x: Value, axes: list[int]) -> Value:
-    return x if 0 in x.shape else x - x.reduce("amax", axes, keepdim=True)
-
-
-@formula(aten._softmax)
-def softmax(x: Value, dim: int, half_to_float: bool = False) -> Value:
-    weights = apply("exp", _below_peak(x, x.axes(dim)))
-    return weights / weights.reduce("sum", x.axes(dim), keepdim=True)
-
-
 @rule(aten._safe_softmax)
 def safe_softmax(x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
-    x = x.to(dtype).widened()
-    return where(x.eq(-math.inf).reduce("all", x.axes(dim), keepdim=True), 0, softmax(x, dim))
-
-
-@formula(aten._log_softmax)
-def log_softmax(x: Value, dim: int, half_to_float: bool) -> Value:
-    shifted = _below_peak(x, x.axes(dim))
-    return shifted - apply("log", apply("exp", shifted).reduce("sum", x.axes(dim), keepdim=True))
+    x, axes = x.to(dtype).widened(), x.axes(dim)
+    if 0 in x.shape:
+        return x
+    peak = x.reduce("amax", axes, keepdim=True)
+    weights = apply("exp", x - peak)
+    return where(peak.eq(-math.inf), 0, weights / weights.reduce("sum", axes, keepdim=True))
 
 
 @formula(aten._softmax_backward_data)

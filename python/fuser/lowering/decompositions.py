@@ -6,7 +6,7 @@ from typing import Any
 
 from torch._decomp import get_decompositions
 
-from fuser.lowering import float_arguments
+from fuser.lowering import alignment, float_arguments
 from fuser.lowering.rules import aten
 
 _ACTIVATIONS = """
@@ -16,9 +16,9 @@ _ACTIVATIONS = """
 """
 _ARITHMETIC = """
     deg2rad rad2deg heaviside isneginf isposinf logaddexp logaddexp2 logit logit_backward nan_to_num sinc
-    special_entr special_xlog1py xlogy
+    special_entr special_xlog1py xlogy addr linalg_cross
 """
-_REDUCTIONS = "count_nonzero dot logsumexp nansum norm _weight_norm_interface"
+_REDUCTIONS = "count_nonzero dist dot logsumexp nansum norm _weight_norm_interface"
 _LOSSES = """
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss huber_loss_backward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
@@ -26,12 +26,17 @@ _LOSSES = """
 _MOVEMENT = """
     channel_shuffle eye pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d roll rot90 tril triu upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d upsample_bilinear2d _reshape_alias
+    upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d _reshape_alias _unsafe_masked_index
+    block_diag diag_embed im2col linspace logspace narrow_copy split_with_sizes_copy take
 """
-_NORMS = "cudnn_batch_norm cudnn_batch_norm_backward"
+_NORMS = "cudnn_batch_norm cudnn_batch_norm_backward renorm"
+# Taken apart, these let the partition save a row's statistics in the place of the whole result.
+_SOFTMAX = "_softmax _log_softmax"
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    names = " ".join((_ACTIVATIONS, _ARITHMETIC, _REDUCTIONS, _LOSSES, _MOVEMENT, _NORMS)).split()
-    return get_decompositions([getattr(aten, name) for name in names]) | float_arguments.DECOMPOSITIONS
+    names = " ".join((_ACTIVATIONS, _ARITHMETIC, _REDUCTIONS, _LOSSES, _MOVEMENT, _NORMS, _SOFTMAX)).split()
+    borrowed = get_decompositions([getattr(aten, name) for name in names])
+    return borrowed | alignment.DECOMPOSITIONS | float_arguments.DECOMPOSITIONS

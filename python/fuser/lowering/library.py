@@ -15,9 +15,10 @@ from fuser import _core
 from fuser.lowering.scalars import Scalars
 from fuser.lowering.value import Value
 
-# A library does these best, so they are no gap of ours.
+# A library does these and the collectives best, so they are no gap of ours.
 _EXPECTED = re.compile(
     r"aten\.(_?(add|b|badd|addb|int_|scaled_|grouped_)?mm|(add)?mv|_?convolution(_backward)?|_\w*attention\w*)\."
+    r"|_c10d_functional\w*\."
 )
 
 

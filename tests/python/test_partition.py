@@ -1,0 +1,79 @@
+"""What the forward graph saves for the backward one, and the shapes in which libraries get their operands."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import fuser
+from checks import assert_gradients_match, compile_with_fuser, unfused
+
+
+def saved_by(fn, *args, device):
+    """The type and the number of elements of each saved tensor that is no argument, the largest first."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        compile_with_fuser(fn, **unfused(device))(*args)
+    given = {arg.data_ptr() for arg in args}
+    return sorted(((t.dtype, t.numel()) for t in saved if t.data_ptr() not in given), key=lambda entry: -entry[1])
+
+
+def parameter(*shape, device, dtype=torch.float32):
+    return torch.randn(*shape, device=device, dtype=dtype, requires_grad=True)
+
+
+def test_pointwise_work_is_done_again(device):
+    x, bias = parameter(8, 32, device=device), parameter(32, device=device)
+    assert saved_by(lambda x, bias: F.silu(F.gelu(x + bias)) * x.sigmoid(), x, bias, device=device) == []
+
+
+def test_cross_entropy_saves_only_the_statistics_of_rows(device):
+    logits, labels = parameter(8, 50, device=device, dtype=torch.bfloat16), torch.arange(8, device=device)
+    saved = saved_by(lambda logits, labels: F.cross_entropy(logits.float(), labels), logits, labels, device=device)
+    assert [elements for _, elements in saved] == [8, 8, 1]
+
+
+def test_pooling_saves_narrow_indices(device):
+    x = parameter(2, 3, 8, 8, device=device)
+    assert saved_by(lambda x: F.max_pool2d(x, 3, 2, 1), x, device=device) == [(torch.int16, 96)]
+
+
+def test_a_checkpoint_saves_nothing_of_its_own(device):
+    def block(x, weight):
+        return ((x @ weight).sigmoid() @ weight).tanh()
+
+    x, weight = parameter(8, 4, device=device), parameter(4, 4, device=device)
+    assert saved_by(block, x, weight, device=device)
+    assert not saved_by(lambda *args: checkpoint(block, *args, use_reentrant=False), x, weight, device=device)
+
+
+def test_a_checkpoint_draws_the_same_mask_again(device):
+    x = torch.ones(1000, device=device, requires_grad=True)
+    y = compile_with_fuser(lambda x: checkpoint(lambda x: F.dropout(x, 0.5) * x, x, use_reentrant=False))(x)
+    y.sum().backward()
+    assert 400 < y.count_nonzero() < 600
+    torch.testing.assert_close(x.grad, 2 * y)
+
+
+def test_the_mean_of_channels_last_planes_needs_no_fallback(device):
+    x = torch.randn(2, 4, 3, 3, device=device).contiguous(memory_format=torch.channels_last)
+    assert_gradients_match(lambda x: F.adaptive_avg_pool2d(x * 2, 1).flatten(1), x, **unfused(device))
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_large_products_of_odd_extents_are_padded(with_bias, device):
+    shapes = [(256, 259), (257, 259), (257,)][: 2 + with_bias]
+    # Sums of these are exact in any order.
+    args = [torch.randint(-1, 2, shape, device=device).bfloat16().requires_grad_() for shape in shapes]
+    seed = torch.randint(-1, 2, (256, 257), device=device).bfloat16()
+
+    def results(linear):
+        y = linear(*args)
+        return y, *torch.autograd.grad(y, args, seed)
+
+    compiled = compile_with_fuser(lambda *args: F.linear(*args), **unfused(device))
+    torch.testing.assert_close(results(compiled), results(F.linear), rtol=0, atol=0, check_stride=True)
+    products = re.findall(r'"aten\.(?:add)?mm.*result=bf16\[\d+, (\d+)\]', "".join(p.ir for p in fuser.programs()))
+    assert products == ["320"] * 3
