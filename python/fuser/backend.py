@@ -1,7 +1,9 @@
 """The torch.compile backend. The package's entry point registers `compile_graph` as "fuser"."""
 
+import contextlib
+import gc
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,6 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from fuser import _core, aot, nvrtc
 from fuser.lowering import Placement, UnsupportedError, decompositions, operators_in, partition, translate
+from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
 from fuser.program import Program, forget_programs
 from fuser.tensors import allocators
@@ -61,6 +64,18 @@ def uses_gpu(module: torch.fx.GraphModule) -> bool:
     return any(isinstance(example, torch.Tensor) and example.is_cuda for example in examples)
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Tracing makes many objects and frees few, and each full collection walks over all of PyTorch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _AliasedInputsError(Exception):
     pass
 
@@ -80,6 +95,7 @@ class Compilation:
         self._direct: Compiled | None = None
         self._has_stores = False
 
+    @_without_garbage_collection()
     def run(self, example_inputs: Sequence[Any]) -> Compiled:
         if self._placement is Placement.ACTUAL and not uses_gpu(self._module):
             return self._in_pytorch(self._module, "it has no tensor on a GPU")
@@ -102,6 +118,7 @@ class Compilation:
         return _or_else(wrapped, self._module) if self._has_stores else wrapped
 
     def _inference(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
+        choose_layouts(module.graph)
         plain = aot.has_plain_arguments(module, len(self._names))
         function, calls_pytorch = self._compile(module, aot.returned_arguments() if plain else {})
         if function is None:
@@ -115,6 +132,7 @@ class Compilation:
         function, _ = self._compile(module, {})
         return _boxed(module) if function is None else _marked_boxed(function.call_boxed)
 
+    @_without_garbage_collection()
     def _backward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
         function, _ = self._compile(module, {})
         if function is None:
@@ -184,4 +202,4 @@ def _marked_boxed(function: Callable[[list[Any]], Any]) -> Compiled:
 
 
 def _boxed(module: torch.fx.GraphModule) -> Compiled:
-    return _marked_boxed(lambda arguments: module(*arguments))
+    return _marked_boxed(as_traced(module))

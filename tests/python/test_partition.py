@@ -77,3 +77,25 @@ def test_large_products_of_odd_extents_are_padded(with_bias, device):
     torch.testing.assert_close(results(compiled), results(F.linear), rtol=0, atol=0, check_stride=True)
     products = re.findall(r'"aten\.(?:add)?mm.*result=bf16\[\d+, (\d+)\]', "".join(p.ir for p in fuser.programs()))
     assert products == ["320"] * 3
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_narrow_convolutions_run_channels_last_and_results_have_eagers_strides(training, device):
+    def fn(x, first, second):
+        hidden = F.conv2d(x, first, padding=1).relu()
+        last = F.conv2d(hidden * 2, second, padding=1)
+        return last, (last + hidden).view(2, -1).sum(1), hidden + 1
+
+    # Sums of these are exact in any order.
+    shapes = [(2, 2, 3, 5), (2, 2, 3, 3), (2, 2, 3, 3)]
+    args = [torch.randint(-1, 2, shape, device=device).half().requires_grad_(training) for shape in shapes]
+
+    def results(function):
+        outputs = function(*args)
+        seeds = [torch.ones_like(output) for output in outputs]
+        return outputs, torch.autograd.grad(outputs, args, seeds) if training else ()
+
+    torch.testing.assert_close(results(compile_with_fuser(fn)), results(fn), rtol=0, atol=0, check_stride=True)
+    ir = "".join(program.ir for program in fuser.programs())
+    images = re.findall(r"(?:result=|result\(\w+, )f16\[2, 2, 3, 5\].*strides=(\[.*?\])", ir)
+    assert images == ["[30, 1, 10, 2]"] * (4 if training else 2)

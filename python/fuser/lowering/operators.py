@@ -9,6 +9,7 @@ from torch.utils._sympy.functions import Max
 
 from fuser.lowering.builder import Builder
 from fuser.lowering.devices import HOST, Placement
+from fuser.lowering.layouts import example_of
 from fuser.lowering.library import Passed, leaves
 from fuser.lowering.rules import RULES, Result, Rule
 from fuser.lowering.scalars import UnsupportedError, plain
@@ -35,7 +36,7 @@ def lower_by_rule(builder: Builder, placement: Placement, node: Node, args: Any,
     rule = RULES.get(node.target)
     if rule is None:
         raise UnsupportedError("fuser has no rule for it")
-    examples = node.meta.get("val")
+    examples = example_of(node)
     operands = leaves([args, list(kwargs.values())])
     tensors = [example for example in leaves(examples) if isinstance(example, torch.Tensor)]
     _require_supported(placement, rule, operands, tensors)

@@ -11,6 +11,7 @@ import torch
 from torch._functorch import partitioners
 from torch.fx import GraphModule, Node
 
+from fuser.lowering.layouts import choose_layouts
 from fuser.lowering.rules import RULES, aten
 
 _MAX_POOL_BACKWARD = (aten.max_pool2d_with_indices_backward.default, aten.max_pool3d_with_indices_backward.default)
@@ -51,6 +52,7 @@ def _narrow_pooling_indices(joint: GraphModule) -> None:
 
 def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tuple[GraphModule, GraphModule]:
     _narrow_pooling_indices(joint)
+    choose_layouts(joint.graph)
     # The partitioner takes these lists from nowhere else. Dynamo's lock keeps other compilations out meanwhile.
     with mock.patch.object(partitioners, "get_default_op_list", return_value=_operator_types()):
         return partitioners.min_cut_rematerialization_partition(joint, inputs, **options)

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from fuser import _core
 from fuser.lowering.builder import Builder
 from fuser.lowering.devices import Placement
+from fuser.lowering.layouts import channels_last, example_of, is_planar, runs_channels_last
 from fuser.lowering.library import Fallback, LibraryCall, Passed, is_expected, leaves, operator_name, quoted, storage_of
 from fuser.lowering.locations import location_of
 from fuser.lowering.operators import lower_by_rule, shape_of, strides_of
@@ -68,7 +69,7 @@ class _Translator:
 
     def run(self, names: Mapping[int, str], returned: Mapping[int, int]) -> Translation:
         for position, node in enumerate(self.placeholders):
-            self.known[node] = self.argument(position, names.get(position, node.name), node.meta.get("val"))
+            self.known[node] = self.argument(position, names.get(position, node.name), example_of(node))
         for node in self.module.graph.nodes:
             self.builder.name, self.builder.location = node.name, location_of(node)
             if node.op == "get_attr":
@@ -137,12 +138,14 @@ class _Translator:
             return self.number(example)
         if _mutates(node.target):
             raise UnsupportedError(f"{operator_name(node)} changes its operand")
+        if runs_channels_last(node):
+            return self.convolution(node, args, kwargs)
         try:
             return lower_by_rule(self.builder, self.placement, node, args, kwargs)
         except UnsupportedError as error:
             if not is_expected(name := operator_name(node)):
                 self.fallbacks.append(Fallback(name, str(error), self.builder.location))
-            return self.extern(node, args, kwargs)
+            return self.extern(node, args, kwargs, example_of(node))
 
     def read(self, node: Node) -> Any:
         found = self.known[node]
@@ -165,10 +168,26 @@ class _Translator:
         self.stored.add(target)
         return target
 
-    def extern(self, node: Node, args: Any, kwargs: Any) -> Any:
+    def convolution(self, node: Node, args: Any, kwargs: Any) -> Any:
+        """Runs it channels-last, with a copy of each operand and result that lies otherwise."""
+
+        def copy(value: Value, example: torch.Tensor) -> Value:
+            self.builder.device = value.device
+            return self.describe(self.builder.pointwise("copy", [value]), example, f"{value.name}_relaid")
+
+        def operand(item: Any) -> Any:
+            is_image = isinstance(item, Value) and is_planar(item.example)
+            return copy(item, channels_last(item.example)) if is_image else item
+
+        wanted = example_of(node)
+        found = self.extern(node, list(map(operand, args)), kwargs, channels_last(wanted))
+        pairs = zip(leaves(found), leaves(wanted), strict=True)
+        results = [copy(value, example) if is_planar(example) else value for value, example in pairs]
+        return results if isinstance(found, list) else results[0]
+
+    def extern(self, node: Node, args: Any, kwargs: Any, example: Any) -> Any:
         if "val" not in node.meta and node.users:
             raise UnsupportedError(f"the result of {operator_name(node)} is not known")
-        example = node.meta.get("val")
         call = LibraryCall(node.target, args, kwargs, self.builder.scalars)
         if node.target in _BY_ADDRESS:
             self.require_eager_memory(call.operands[0].base)
