@@ -47,6 +47,14 @@ def is_expected(name: str) -> bool:
     return _EXPECTED.match(name) is not None
 
 
+def _quickest_entry(target: Any) -> Any:
+    """PyTorch's generated bindings take a third of the time that an overload takes to parse its arguments."""
+    if not isinstance(target, torch._ops.OpOverload) or target._overloadname != "default":
+        return target
+    is_library = target.namespace == "aten" and is_expected(str(target))
+    return getattr(torch._C._VariableFunctions, target._opname, target) if is_library else target
+
+
 def operators_in(graph: torch.fx.Graph) -> list[str]:
     """What a Program lists when the whole graph runs in PyTorch."""
     calls = (node for node in graph.nodes if node.op.startswith("call_") and node.target is not operator.getitem)
@@ -66,7 +74,7 @@ class LibraryCall:
     def __init__(self, target: Any, args: Any, kwargs: dict[str, Any], scalars: Scalars) -> None:
         self.operands: list[Value] = []
         self._scalars = scalars
-        self._names: dict[str, Any] = {"target": target}
+        self._names: dict[str, Any] = {"target": _quickest_entry(target)}
         self._arguments = ", ".join([*map(self._code, args), *(f"{key}={self._code(kwargs[key])}" for key in kwargs)])
 
     def _code(self, argument: Any) -> str:
