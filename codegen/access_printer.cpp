@@ -17,11 +17,34 @@ void AccessPrinter::for_steps(uint32_t variables, const std::function<void()>& p
   draft_.line("const Index column = {}{};", columns.loops ? "turn_column" : "own_column",
               columns.steps > 1 ? fmt::format(" + {} * step", columns.threads) : "");
   if (values_.checks_columns) {
-    draft_.line("const Index first_column = {};", values_.index(stage_.column.without(kColumnLane)));
+    // The remainder changes nothing, and shows the compiler that most steps are far from the row's ends.
+    const Index overhang = stage_.column.without(kColumnLane).without(kColumn) * -1;
+    draft_.line(
+        "const Index first_column = {} * column{};", columns.lanes,
+        stage_.work.peeled ? fmt::format(" - Index(Natural({}) % {})", values_.index(overhang), columns.lanes) : "");
     draft_.line("const bool column_ok = first_column < columns;");
   }
   print();
   values_.close();
+}
+
+void AccessPrinter::for_vectors_inside(const std::function<void()>& print) {
+  for_steps(kColumnBits, [&] {
+    // Without a loop, a branch would keep values from staying in registers between the passes.
+    if (!mapping_.columns.loops || !values_.checks_columns) return print();
+    const bool ragged = std::exchange(values_.checks_lanes, false);
+    values_.checks_columns = false;
+    values_.open(ragged ? fmt::format("if (first_column >= 0 && first_column + {} <= columns)", mapping_.columns.lanes)
+                        : "if (column_ok)");
+    print();
+    values_.close();
+    values_.checks_columns = true;
+    values_.checks_lanes = ragged;
+    if (!ragged) return;
+    values_.open("else if (column_ok)");
+    print();
+    values_.close();
+  });
 }
 
 void AccessPrinter::for_lanes(uint32_t variables, const std::function<void()>& print) {
@@ -67,7 +90,7 @@ std::optional<std::pair<std::string, std::string>> AccessPrinter::lane_bounds(co
   auto scaled = [&](const std::string& count, int lanes) {
     return lanes == access.elements ? count : fmt::format("({}) * {}", count, access.elements / lanes);
   };
-  if (stage_.ragged_columns && (access.lanes & kColumnLaneBit) != 0) {
+  if (values_.checks_lanes && (access.lanes & kColumnLaneBit) != 0) {
     return std::pair(stage_.work.peeled ? "-first_column" : "Index(0)",
                      scaled("columns - first_column", mapping_.columns.lanes));
   }
@@ -81,16 +104,22 @@ std::optional<std::pair<std::string, std::string>> AccessPrinter::lane_bounds(co
 std::optional<std::pair<std::string, std::string>> AccessPrinter::readable_bounds(ValueId load) {
   const Access& access = stage_.loads[load];
   if (!stage_.work.peeled || access.width != access.elements || access.lanes == 0) return lane_bounds(access);
-  const int buffer = body_.values[load].buffer;
-  const std::string span = values_.size(fmt::format("span{}", buffer), body_.buffers[buffer].span);
-  return std::pair("Index(0)", fmt::format("Index({} - ({}))", span, values_.index(access.start)));
+  return std::pair("Index(0)", fmt::format("Index({} - ({}))", span(load), values_.index(access.start)));
 }
+
+std::string AccessPrinter::span(ValueId load) {
+  const int buffer = body_.values[load].buffer;
+  return values_.size(fmt::format("span{}", buffer), body_.buffers[buffer].span);
+}
+
+bool AccessPrinter::is_by_column(ValueId load) const { return (body_.values[load].variables & kColumnBits) != 0; }
 
 std::string AccessPrinter::staging_slot(ValueId load) {
   std::string slot = mapping_.staged_rows > 1 ? "shelf" : "0";
-  if (mapping_.columns.loops)
+  if (mapping_.columns.loops && is_by_column(load))
     slot = mapping_.staged_rows > 1 ? fmt::format("(shelf * {} + turn)", mapping_.staged_turns) : "turn";
-  if (mapping_.columns.steps > 1) slot = fmt::format("({} * {} + step)", slot, mapping_.columns.steps);
+  if (mapping_.columns.steps > 1 && is_by_column(load))
+    slot = fmt::format("({} * {} + step)", slot, mapping_.columns.steps);
   return fmt::format("{} + {} * {}", values_.name(load, "staged"), slot,
                      mapping_.threads() * stage_.loads[load].elements);
 }
@@ -103,17 +132,17 @@ int AccessPrinter::declare_staging(int offset) {
     const int elements = stage_.loads[id].elements;
     draft_.line("{0}* const {1} = ({0}*)(shared_memory() + {2}) + {3} * threadIdx.x;", memory_type(type),
                 values_.name(id, "staged"), offset + bytes, elements);
-    bytes += mapping_.staged_rows * mapping_.staged_turns * mapping_.columns.steps * mapping_.threads() * elements *
-             size_of(type);
+    const int vectors = is_by_column(id) ? mapping_.staged_turns * mapping_.columns.steps : 1;
+    bytes += mapping_.staged_rows * vectors * mapping_.threads() * elements * size_of(type);
   }
   return bytes;
 }
 
-void AccessPrinter::start_copies() {
-  for_steps(kColumnBits, [&] {
+void AccessPrinter::start_copies(bool by_column) {
+  for_steps(by_column ? kColumnBits : 0, [&] {
     for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
       const Access& access = stage_.loads[id];
-      if (!access.staged) continue;
+      if (!access.staged || is_by_column(id) != by_column) continue;
       const Value& value = body_.values[id];
       const auto bounds = readable_bounds(id);
       draft_.line("stage<{}, {}>({}, {}, {}, {}{});", access.elements, access.width, staging_slot(id),
@@ -129,7 +158,7 @@ void AccessPrinter::declare_load(ValueId id) {
   const Access& access = stage_.loads[id];
   const Buffer& buffer = body_.buffers[value.buffer];
   const uint32_t varies = with_vectors(value.variables) & ~access.lanes;
-  const std::string type = buffer.partial ? values_.state_type(buffer.node)
+  const std::string type = buffer.partial ? ValuePrinter::state_type(buffer.state)
                                           : fmt::format("Vector<{}, {}>", memory_type(value.type), access.elements);
   const std::string name = values_.name(id, "in");
   draft_.line("{} {}{};", type, name, extents(varies));
@@ -145,6 +174,10 @@ void AccessPrinter::issue_load(ValueId id) {
   if (access.staged)
     return draft_.line("{} = load<{}, {}>({});", target, access.elements, access.width, staging_slot(id));
   const std::string condition = wanted(access, value.variables, value.mask);
+  if (access.shifted) {
+    return draft_.line("{} = load_shifted<{}, Index>(in_global({}), {}, {}{});", target, access.elements,
+                       values_.pointer(value.buffer), values_.index(access.start), span(id), as_argument(condition));
+  }
   const std::string source = address(value.buffer, access);
   if (body_.buffers[value.buffer].partial)
     return draft_.line("if ({}) {} = *({});", as_condition(condition), target, source);
@@ -163,8 +196,7 @@ void AccessPrinter::load(std::span<const ValueId> needed, bool by_column) {
     const Value& value = body_.values[id];
     int wave = 0;
     for (ValueId other : body_.needs(value)) wave = std::max(wave, waves[other]);
-    const bool chosen = value.kind == Value::Kind::kLoad && ((value.variables & kColumnBits) != 0) == by_column &&
-                        !values_.is_known(id);
+    const bool chosen = value.kind == Value::Kind::kLoad && is_by_column(id) == by_column && !values_.is_known(id);
     waves[id] = wave + (chosen ? 1 : 0);
     if (chosen) batches[wave][value.variables & ~stage_.loads[id].lanes & (kRowLaneBit | kColumnLaneBit)].push_back(id);
   }

@@ -14,7 +14,9 @@ class AccessPrinter {
 
   // Runs `print` inside the loop over the steps, with `column` defined, if `variables` has a column's.
   void for_steps(uint32_t variables, const std::function<void()>& print);
-  // The same for the loops over the lanes among `variables`.
+  // As for_steps. In a loop along the row it skips vectors outside it, and has a version without checks for whole ones.
+  void for_vectors_inside(const std::function<void()>& print);
+  // Runs `print` inside the loops over the lanes among `variables`.
   void for_lanes(uint32_t variables, const std::function<void()>& print);
   // "[step][row_lane]" and the like, or those extents, for an array that varies with `variables`.
   std::string subscripts(uint32_t variables) const;
@@ -23,8 +25,8 @@ class AccessPrinter {
   // Declares and issues the loads among `needed`, all of them before any is used. `by_column` picks those that vary
   // along a row, or those that do not.
   void load(std::span<const ValueId> needed, bool by_column);
-  // Starts the copies of a turn's staged loads into shared memory.
-  void start_copies();
+  // Starts the copies of a turn's or a row's staged loads into shared memory.
+  void start_copies(bool by_column);
   // Declares where they go, from `offset` on, and returns the bytes that it takes.
   int declare_staging(int offset);
 
@@ -37,6 +39,8 @@ class AccessPrinter {
   // "first, last" of the lanes that may be touched, unless that is all of them.
   std::optional<std::pair<std::string, std::string>> lane_bounds(const Access& access) const;
   std::optional<std::pair<std::string, std::string>> readable_bounds(ValueId load);
+  std::string span(ValueId load);
+  bool is_by_column(ValueId load) const;
   std::string staging_slot(ValueId load);
   void declare_load(ValueId id);
   void issue_load(ValueId id);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/access_printer.h"
+#include "codegen/meeting_printer.h"
 
 namespace fuser {
 namespace {
@@ -13,14 +14,14 @@ constexpr uint32_t kAllBits = kRowBits | kColumnBits;
 class StagePrinter {
  public:
   StagePrinter(const Graph& graph, const Stage& stage, bool packed, PrintedStage& printed)
-      : graph_(graph),
-        stage_(stage),
+      : stage_(stage),
         body_(stage.body),
         mapping_(stage.mapping),
         draft_(printed.draft),
         shared_bytes_(printed.shared_bytes),
         values_(graph, stage, draft_),
-        accesses_(stage, draft_, values_) {
+        accesses_(stage, draft_, values_),
+        meetings_(stage, draft_, values_, shared_bytes_) {
     auto is_exact = [&](Extent extent, const Spread& spread) {
       if (!extent.is_constant() || !spread.blocks.is_constant()) return false;
       const int64_t covered = spread.tile() * spread.blocks.hint();
@@ -38,11 +39,12 @@ class StagePrinter {
     if (mapping_.clustered) draft_.line("cluster_started();");
     if (mapping_.staged_turns > 0) start_fetching();
     if (mapping_.rows.loops) prepare_row_loop();
-    for (ValueId id : reductions_over(kRowBits))
-      declare_state(id, fmt::format("{}[{}]", accesses_.extents(1U << kColumn), mapping_.columns.lanes));
+    const std::vector<ValueId> across = mapping_.columns.loops ? std::vector<ValueId>() : reductions_over(kRowBits);
+    declare_across(across);
     for (ValueId id : reductions_over(kAllBits)) declare_state(id, "[1]");
     print_rows();
-    finish_across();
+    if (!across.empty() && stage_.work.peeled && mapping_.rows.loops) define_row("0");
+    finish_across(across);
     finish_all();
   }
 
@@ -70,6 +72,8 @@ class StagePrinter {
     };
     split("thread", "threadIdx.x", rows_fast, std::to_string((rows_fast ? rows : columns).threads),
           (rows_fast ? columns : rows).threads == 1);
+    if (mapping_.backwards)
+      draft_.line("block = {} - 1 - block;", values_.size("blocks", mapping_.blocks(), "unsigned"));
     // The blocks of a cluster are neighbours.
     const bool is_flat = stage_.work.rows == 1;
     const bool by_rows = (columns.blocks == 1 && !is_flat) || (rows_fast && !mapping_.clustered && rows.blocks != 1);
@@ -113,7 +117,8 @@ class StagePrinter {
     shared_bytes_ += accesses_.declare_staging(shared_bytes_);
     values_.open("auto fetch = [&](int round)");
     define_row("round");
-    for_turns([&] { accesses_.start_copies(); });
+    accesses_.start_copies(false);
+    for_turns([&] { accesses_.start_copies(true); });
     draft_.line("commit_copies();");
     values_.close(";");
     if (mapping_.staged_rows > 1)
@@ -129,11 +134,17 @@ class StagePrinter {
       if (in_vectors && (value.variables & kRowBits) == 0 && body_.needs(value).empty()) tables.push_back(id);
     }
     accesses_.load(tables, true);
-    await_cluster_start();
+    meetings_.await_cluster_start();
   }
 
-  void await_cluster_start() {
-    if (mapping_.clustered && !std::exchange(cluster_has_started_, true)) draft_.line("cluster_wait();");
+  // So that no later pass waits for them.
+  void load_row_scalars() {
+    std::vector<ValueId> scalars;
+    for (ValueId id = 0; id < std::ssize(body_.values); ++id) {
+      const Value& value = body_.values[id];
+      if (value.kind == Kind::kLoad && !stage_.loads[id].staged && body_.needs(value).empty()) scalars.push_back(id);
+    }
+    accesses_.load(scalars, false);
   }
 
   void print_rows() {
@@ -144,11 +155,14 @@ class StagePrinter {
     if (mapping_.staged_turns > 0)
       draft_.line("fetch({});", mapping_.rows.loops ? fmt::format("round + {}", mapping_.staged_rows - 1) : "0");
     define_row("round");
+    if (mapping_.rows.lanes == 1) load_row_scalars();
+    if (mapping_.staged_turns > 0) draft_.line("await_copies<{}>();", mapping_.staged_rows - 1);
     for (int phase = 0; phase < std::max(stage_.work.passes, 1); ++phase) print_phase(phase);
     print_row_stores();
     if (!mapping_.finishes_rows() && stage_.work.passes > 0) {
-      accesses_.for_lanes(kRowLaneBit,
-                          [&] { store_states(kColumnBits, "column_block", " && column_thread == 0", row_state()); });
+      accesses_.for_lanes(kRowLaneBit, [&] {
+        store_states(reductions_over(kColumnBits), "column_block", " && column_thread == 0", row_state());
+      });
     }
     if (mapping_.rows.loops) values_.close();
   }
@@ -156,7 +170,12 @@ class StagePrinter {
   std::string row_state() const { return mapping_.rows.lanes > 1 ? "[row_lane]" : "[0]"; }
 
   void declare_state(ValueId id, const std::string& extents) {
-    draft_.line("{} {}{};", values_.state_type(body_.values[id].node), values_.name(id, "state"), extents);
+    draft_.line("{} {}{};", ValuePrinter::state_type(body_.values[id].state), values_.name(id, "state"), extents);
+  }
+
+  void declare_across(const std::vector<ValueId>& across) {
+    for (ValueId id : across)
+      declare_state(id, fmt::format("{}[{}]", accesses_.extents(1U << kColumn), mapping_.columns.lanes));
   }
 
   // Computes what does not vary along the row once, ahead of the loops that use it.
@@ -205,20 +224,27 @@ class StagePrinter {
     const bool merges = element.kind == Kind::kLoad && body_.buffers[element.buffer].partial;
     std::string arguments = values_.value(value.operands[0]);
     if (value.operands.size() > 1) arguments += ", " + values_.value(value.operands[1]);
+    const bool ascends = value.operands.size() > 1 && value.reduced == kColumnBits &&
+                         body_.values[value.operands[1]].index == stage_.column;
     const std::string inside = values_.inside(value.reduced);
     draft_.line("{}{}.{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), state,
-                merges ? "merge" : "add", arguments);
+                merges    ? "merge"
+                : ascends ? "add_later"
+                          : "add",
+                arguments);
   }
 
   void print_phase(int phase) {
     std::vector<ValueId> roots;
     std::vector<ValueId> reductions;
     std::vector<ValueId> along;
+    std::vector<ValueId> across;  // whose states last for one turn of the loop along the row
     for (ValueId id = 0; id < std::ssize(body_.values); ++id) {
       const Value& value = body_.values[id];
       if (value.kind != Kind::kReduce || stage_.phases[id] != phase + (value.reduced == kColumnBits ? 1 : 0)) continue;
       reductions.push_back(id);
       if (value.reduced == kColumnBits) along.push_back(id);
+      if (value.reduced == kRowBits && mapping_.columns.loops) across.push_back(id);
       roots.insert(roots.end(), value.operands.begin(), value.operands.end());
     }
     const std::vector<const StageStore*> stores =
@@ -227,16 +253,16 @@ class StagePrinter {
     if (stage_.work.passes > 1) draft_.line("// pass {} over the row", phase + 1);
     hoist_row_values(roots);
     for (ValueId id : along) declare_state(id, fmt::format("[{}]", mapping_.rows.lanes));
-    if (mapping_.staged_turns > 0 && phase == 0) draft_.line("await_copies<{}>();", mapping_.staged_rows - 1);
     for_turns([&] {
       accesses_.load(values_.unknown(roots), true);
-      accesses_.for_steps(kColumnBits, [&] {
+      declare_across(across);
+      accesses_.for_vectors_inside([&] {
         accesses_.store(stores, kAllBits,
                         [&] { std::ranges::for_each(reductions, [&](ValueId id) { accumulate(id); }); });
       });
+      finish_across(across);
     });
-    meet(along, "", mapping_.rows.lanes, mapping_.columns.threads, stage_.work.rows_fast ? mapping_.rows.threads : 1,
-         true);
+    meetings_.meet_along(along);
   }
 
   template <class Predicate>
@@ -258,53 +284,6 @@ class StagePrinter {
     accesses_.store(stores, kRowBits, [] {});
   }
 
-  // In the loop over the rows, a buffer alternates with a twin, so that one barrier a round is enough.
-  std::string shared_buffer(ValueId reduction, int states, bool in_row_loop) {
-    const Node& node = graph_[body_.values[reduction].node];
-    const int bytes =
-        (states * state_words(node.op, node.operand_type) * 4 + kVectorBytes - 1) / kVectorBytes * kVectorBytes;
-    const bool alternates = in_row_loop && mapping_.rows.loops;
-    const int offset = std::exchange(shared_bytes_, shared_bytes_ + bytes * (alternates ? 2 : 1));
-    return fmt::format("shared_memory() + {}{}", offset, alternates ? fmt::format(" + round % 2 * {}", bytes) : "");
-  }
-
-  // Merges the states of `count` threads, `stride` apart. Returns whether that took shared memory.
-  bool meet(const std::vector<ValueId>& reductions, const std::string& subscript, int states, int count, int stride,
-            bool along) {
-    if (reductions.empty()) return false;
-    const std::string team = fmt::format("Team<{}, {}, {}>", count, stride, mapping_.threads());
-    const int warps = count / std::clamp(kWarpThreads / stride, 1, count);
-    const int teams = mapping_.threads() / count;
-    std::vector<std::string> buffers;
-    auto collect = [&](std::string_view parts) {
-      for (size_t place = 0; place < buffers.size(); ++place) {
-        draft_.line("{}::collect{}({}{}, {});", team, parts, values_.name(reductions[place], "state"), subscript,
-                    buffers[place]);
-      }
-      buffers.clear();
-    };
-    for (ValueId id : reductions) {
-      if (warps > 1) buffers.push_back(shared_buffer(id, states * warps * teams, along));
-      if (count > 1)
-        draft_.line("{}::publish({}{}{});", team, values_.name(id, "state"), subscript,
-                    warps > 1 ? ", " + buffers.back() : "");
-    }
-    if (warps > 1) draft_.line("__syncthreads();");
-    collect("");
-    if (!along || !mapping_.clustered) return warps > 1;
-    const auto blocks = static_cast<int>(mapping_.columns.blocks.hint());
-    await_cluster_start();
-    for (ValueId id : reductions) {
-      buffers.push_back(shared_buffer(id, states * blocks * teams, true));
-      draft_.line("publish_to_cluster<{}, {}, {}>({}, {}, column_block);", team, count, blocks,
-                  values_.name(id, "state"), buffers.back());
-    }
-    draft_.line("cluster_arrive();");
-    draft_.line("cluster_wait();");
-    collect(fmt::format("<{}>", blocks));
-    return true;
-  }
-
   void store_state(const Partial& partial, std::string_view part, const std::string& condition,
                    const std::string& subscript) {
     const Value& value = body_.values[partial.value];
@@ -314,22 +293,22 @@ class StagePrinter {
                 values_.pointer(partial.buffer), part, states, place, values_.name(partial.value, "state"), subscript);
   }
 
-  void store_states(uint32_t reduced, std::string_view part, const std::string& condition,
+  void store_states(std::span<const ValueId> reductions, std::string_view part, const std::string& condition,
                     const std::string& subscript) {
     for (const Partial& partial : stage_.partials) {
-      if (body_.values[partial.value].reduced == reduced) store_state(partial, part, condition, subscript);
+      if (std::ranges::count(reductions, partial.value) > 0) store_state(partial, part, condition, subscript);
     }
   }
 
-  void finish_across() {
-    const std::vector<ValueId> across = reductions_over(kRowBits);
+  void finish_across(const std::vector<ValueId>& across) {
     if (across.empty()) return;
     const std::string step = accesses_.subscripts(1U << kColumn);
+    const int apart = separate_row_threads(stage_.work, mapping_);
     accesses_.for_steps(kColumnBits, [&] {
-      const bool shared = meet(across, step, mapping_.columns.lanes, mapping_.rows.threads,
-                               stage_.work.rows_fast ? 1 : mapping_.columns.threads, false);
+      const bool shared = meetings_.meet_across(across, step);
       accesses_.for_lanes(kColumnLaneBit, [&] {
-        store_states(kRowBits, "row_block", " && row_thread == 0",
+        store_states(across, apart == 1 ? "row_block" : fmt::format("({} * row_block + row_thread)", apart),
+                     fmt::format(" && row_thread < {}", apart),
                      step + (mapping_.columns.lanes > 1 ? "[column_lane]" : "[0]"));
       });
       if (shared && !step.empty()) draft_.line("__syncthreads();");
@@ -337,11 +316,11 @@ class StagePrinter {
   }
 
   void finish_all() {
-    meet(reductions_over(kAllBits), "", 1, mapping_.threads(), 1, false);
-    store_states(kAllBits, "block", " && threadIdx.x == 0", "[0]");
+    const std::vector<ValueId> all = reductions_over(kAllBits);
+    meetings_.meet_all(all);
+    store_states(all, "block", " && threadIdx.x == 0", "[0]");
   }
 
-  const Graph& graph_;
   const Stage& stage_;
   const Body& body_;
   const Mapping& mapping_;
@@ -349,7 +328,7 @@ class StagePrinter {
   int& shared_bytes_;
   ValuePrinter values_;
   AccessPrinter accesses_;
-  bool cluster_has_started_ = false;
+  MeetingPrinter meetings_;
 };
 
 }  // namespace

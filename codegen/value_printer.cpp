@@ -30,6 +30,8 @@ std::string_view approximate_meaning(Op op) {
       return "approximate_exp(a)";
     case Op::kSigmoid:
       return "approximate_sigmoid(a)";
+    case Op::kErf:
+      return "approximate_erf(a)";
     case Op::kTanh:
       return "approximate_tanh(a)";
     default:
@@ -74,7 +76,9 @@ std::string as_argument(const std::string& conditions) {
 }
 
 ValuePrinter::ValuePrinter(const Graph& graph, const Stage& stage, Draft& draft)
-    : graph_(graph), stage_(stage), body_(stage.body), draft_(draft) {}
+    : graph_(graph), stage_(stage), body_(stage.body), draft_(draft) {
+  checks_lanes = stage.ragged_columns;
+}
 
 void ValuePrinter::open(std::string_view head) {
   draft_.open(head);
@@ -132,7 +136,7 @@ std::string ValuePrinter::value(ValueId id) {
 
 std::string ValuePrinter::pointer(int buffer) {
   const Buffer& memory = body_.buffers[buffer];
-  const std::string element = memory.partial ? state_type(memory.node) : std::string(memory_type(memory.dtype));
+  const std::string element = memory.partial ? state_type(memory.state) : std::string(memory_type(memory.dtype));
   const Word word{memory.scratch < 0 ? Word::Kind::kPointer : Word::Kind::kScratch, memory.node, memory.scratch};
   const std::string name = draft_.name(graph_[memory.node].name, fmt::format("ptr{}", buffer));
   return draft_.slot({name, fmt::format("{}{}*", memory.written ? "" : "const ", element), word});
@@ -184,7 +188,7 @@ std::string ValuePrinter::inside(uint32_t variables) {
   } else if (checks_rows && (variables & kRowBits) != 0) {
     text += fmt::format("{}row_ok", kAnd);
   }
-  if (stage_.ragged_columns && (variables & kColumnLaneBit) != 0) {
+  if (checks_lanes && (variables & kColumnLaneBit) != 0) {
     text += fmt::format("{}Natural(first_column + column_lane) < Natural(columns)", kAnd);
   } else if (checks_columns && (variables & kColumnBits) != 0) {
     text += fmt::format("{}column_ok", kAnd);
@@ -239,14 +243,15 @@ std::string ValuePrinter::operation(const Value& value) {
   return wraps ? fmt::format("{}({})", memory_type(value.type), text) : text;
 }
 
-std::string ValuePrinter::state_type(NodeId reduction) const {
-  const Node& node = graph_[reduction];
-  const std::string_view type = node.operand_type == DType::kBool ? "int" : register_type(node.operand_type);
-  switch (node.op) {
+std::string ValuePrinter::state_type(const State& state) {
+  const std::string_view type = state.element == DType::kBool ? "int" : register_type(state.element);
+  switch (state.op) {
     case Op::kProd:
       return fmt::format("Product<{}>", type);
     case Op::kVar:
       return fmt::format("Deviation<{}>", type);
+    case Op::kExp:
+      return "Exponentials";
     case Op::kAmax:
     case Op::kAny:
       return fmt::format("Largest<{}>", type);
@@ -254,10 +259,8 @@ std::string ValuePrinter::state_type(NodeId reduction) const {
     case Op::kAll:
       return fmt::format("Smallest<{}>", type);
     case Op::kArgmax:
-    case Op::kArgmin: {
-      const bool short_rows = assume_at_most(reduced_count(graph_, node), std::numeric_limits<int32_t>::max());
-      return fmt::format("Best<{}, {}, {}>", type, short_rows ? "int" : "i64", node.op == Op::kArgmax);
-    }
+    case Op::kArgmin:
+      return fmt::format("Best<{}, {}, {}>", type, state.long_positions ? "i64" : "int", state.op == Op::kArgmax);
     default:
       return fmt::format("Sum<{}>", type);
   }
@@ -265,15 +268,20 @@ std::string ValuePrinter::state_type(NodeId reduction) const {
 
 std::string ValuePrinter::reduction_result(ValueId id) {
   const Value& value = body_.values[id];
-  std::string state = fmt::format("{}[{}].value", name(id, "state"), stage_.work.row_lanes > 1 ? "row_lane" : "0");
+  const Op op = value.state.op;
+  std::string state = fmt::format("{}[{}].{}", name(id, "state"), stage_.work.row_lanes > 1 ? "row_lane" : "0",
+                                  op == Op::kExp || op == Op::kArgmax || op == Op::kArgmin ? "result()" : "value");
   if (value.op != Op::kMean && value.op != Op::kVar) return state;
   const Node& node = graph_[value.node];
   const std::string count = size(fmt::format("count{}", id), reduced_count(graph_, node), "i64");
   const double correction = value.op == Op::kVar ? to_double(node.attributes.number(Key::kCorrection, Extent(1))) : 0;
   const std::string_view type = register_type(value.type);
-  if (correction == 0) return fmt::format("{} / {}({})", state, type, count);
-  return fmt::format("{0} / max_nan({1}({2}) - {3}, {1}(0))", state, type, count,
-                     literal({.real = correction}, value.type));
+  std::string divisor = fmt::format("{}({})", type, count);
+  if (correction != 0)
+    divisor = fmt::format("max_nan({} - {}, {}(0))", divisor, literal({.real = correction}, value.type), type);
+  const bool approximate = value.approximate && type == "float";
+  return approximate ? fmt::format("approximate_divide({}, {})", state, divisor)
+                     : fmt::format("{} / {}", state, divisor);
 }
 
 std::string ValuePrinter::expression(ValueId id) {

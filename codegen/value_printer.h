@@ -37,12 +37,13 @@ class ValuePrinter {
   std::string pointer(int buffer);
   // A size that may differ between packed bodies.
   std::string size(const std::string& name, Extent extent, std::string_view type = "Index");
-  std::string state_type(NodeId reduction) const;
+  static std::string state_type(const State& state);
   // That the lane is inside the matrix, as far as `variables` matter. Each condition starts with " && ".
   std::string inside(uint32_t variables);
   // Whether `row_ok` and `column_ok` exist.
   bool checks_rows = true;
   bool checks_columns = true;
+  bool checks_lanes = false;  // a vector may be only partly inside its row
 
  private:
   void remember(int key, std::string text);

@@ -29,8 +29,8 @@ struct Traffic {
 
 class Arranger {
  public:
-  Arranger(const Graph& graph, const Body& body, const Space& space, std::optional<AxisSet> along)
-      : graph_(graph), body_(body), space_(space), along_(along), points_(space.count(space.all()).hint()) {}
+  Arranger(const Body& body, const Space& space, std::optional<AxisSet> along)
+      : body_(body), space_(space), along_(along), points_(space.count(space.all()).hint()) {}
 
   Arrangement run() {
     list_traffic();
@@ -39,7 +39,8 @@ class Arranger {
     work.rows = space_.count(set_of(result_.rows));
     work.columns = space_.count(set_of(result_.columns));
     choose_lanes();
-    count_work();
+    count_traffic();
+    count_instructions(count_passes());
     return std::move(result_);
   }
 
@@ -148,14 +149,22 @@ class Arranger {
     return std::max(kVectorBytes / widest, std::min(4, kVectorBytes / narrowest));
   }
 
-  // Whether, with the lanes chosen so far, an access is as wide as its vector allows.
-  bool is_whole(const Traffic& traffic) const {
+  // How an access would be made, with the lanes chosen so far.
+  Access plan(const Traffic& traffic, bool may_shift) const {
     LaneBinder bind(body_.algebra, space_, result_);
     for (AtomId atom = 0; atom < body_.algebra.size(); ++atom) {
       if (body_.algebra[atom].kind != Atom::Kind::kData) continue;
       bind.bind_data(atom, (body_.algebra[atom].variables >> traffic.fast_axis & 1) != 0 ? kRowBits | kColumnBits : 0);
     }
-    const Access access = plan_access(bind.algebra(), result_.work, *traffic.buffer, bind(*traffic.address), 0);
+    const Index address = bind(*traffic.address);
+    Access access = plan_access(bind.algebra(), result_.work, *traffic.buffer, address, 0);
+    if (!may_shift || traffic.is_store || access.lanes != 0) return access;
+    return plan_shifted_load(bind.algebra(), result_.work, *traffic.buffer, address, 0).value_or(access);
+  }
+
+  // Whether it is as wide as its vector allows.
+  bool is_whole(const Traffic& traffic) const {
+    const Access access = plan(traffic, false);
     return access.width > 1 &&
            (access.width == access.elements || access.width * size_of(traffic.buffer->dtype) == kVectorBytes);
   }
@@ -164,16 +173,25 @@ class Arranger {
     for (lanes = most; lanes > 1 && (extent.hint() * 2 <= lanes || !is_whole(traffic));) lanes /= 2;
   }
 
+  bool is_evenly_spaced(const Index& row_start) const {
+    if (result_.rows.empty()) return true;
+    Index row;
+    for (int axis : result_.rows) row = row * space_.extents[axis] + Index{0, {{axis, 1}}};
+    return row_start == row * row_start.coefficient(result_.rows.back()) + row_start.constant;
+  }
+
   // Rows that start anywhere keep whole vectors if each thread's vector starts where the memory's does.
   bool peel(int lanes) {
     const AxisSet columns = set_of(result_.columns);
-    auto across = [&](const Anchor& anchor) { return set_of(anchor.reduced) != columns && !anchor.axes.empty(); };
-    if (result_.work.columns.hint() < 4 * lanes || std::ranges::any_of(space_.reductions, across)) return false;
+    if (result_.work.columns.hint() < 2 * lanes) return false;
     Index start = *lead_->address;
     for (int axis : result_.columns) start = start.without(axis);
     absl::InlinedVector<ValueId, 4> data;
     body_.append_needs(start, data);
     if (!data.empty() || (body_.algebra.variables(start) & columns) != 0) return false;
+    // A thread with states for its columns needs rows whose starts repeat.
+    auto across = [&](const Anchor& anchor) { return set_of(anchor.reduced) != columns && !anchor.axes.empty(); };
+    if (std::ranges::any_of(space_.reductions, across) && !is_evenly_spaced(start)) return false;
     const int before = result_.work.column_lanes;
     result_.peeled = start;
     result_.work.column_lanes = lanes;
@@ -202,31 +220,53 @@ class Arranger {
     widen(fast_lanes, natural, fast, *lead_);
     if (crosser_ != nullptr) {
       // A thread turns a small tile in its registers.
-      widen(slow_lanes, std::min(natural, (result_.reduces_along ? 4 : 8)), slow, *crosser_);
+      widen(slow_lanes, std::min(natural, result_.reduces_along ? 4 : 8), slow, *crosser_);
     } else if (fast_lanes < natural && !work.rows_fast) {
       peel(natural);
+    } else if (fast_lanes == 1 && fast.hint() >= 4 * natural) {
+      fast_lanes = natural;
+      if (!plan(*lead_, true).shifted) fast_lanes = 1;
     }
   }
 
-  void count_work() {
+  void count_traffic() {
     Work& work = result_.work;
     const AxisSet columns = set_of(result_.columns);
+    const Axes& fast = work.rows_fast ? result_.rows : result_.columns;
+    // A flat launch has one mapping, however it accesses memory.
+    const bool chooses = result_.reduces_along || !result_.rows.empty();
     std::vector<double> read(body_.buffers.size());
     for (const Traffic& traffic : traffic_) {
-      const int size = size_of(traffic.buffer->dtype);
+      const int size = traffic.buffer->partial ? 4 * traffic.buffer->state.words() : size_of(traffic.buffer->dtype);
+      if (&traffic == lead_) work.element_bytes = size;
+      const bool by_point = (traffic.axes & columns) != 0 && ((traffic.axes & ~columns) != 0 || result_.rows.empty());
+      const bool streamed = streams(traffic) && by_point;
       if (traffic.is_store) {
         work.written_bytes += traffic.bytes;
-        continue;
+      } else {
+        double& so_far = read[traffic.buffer - body_.buffers.data()];
+        const double added = std::min(traffic.bytes, static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
+        so_far += added;
+        work.read_bytes += added;
+        if (streamed) work.streamed_bytes += size;
+        if (traffic.axes != 0 && (traffic.axes & columns) == 0) work.row_bytes += size;
       }
-      double& so_far = read[traffic.buffer - body_.buffers.data()];
-      const double added = std::min(traffic.bytes, static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
-      so_far += added;
-      work.read_bytes += added;
-      const bool by_point = (traffic.axes & columns) != 0 && ((traffic.axes & ~columns) != 0 || result_.rows.empty());
-      if (streams(traffic) && by_point) work.streamed_bytes += size;
+      if (!chooses || fast.empty() || traffic.fast_axis < 0 || (traffic.axes & columns) == 0 ||
+          (traffic.axes >> fast.back() & 1) == 0)
+        continue;
+      const Access access = plan(traffic, true);
+      if (streamed && !traffic.is_store && access.width * size >= kLeastCopyBytes && !traffic.buffer->partial)
+        work.stageable_bytes += size;
+      if (access.lanes != 0) continue;
+      ++work.narrow_accesses;
+      if (streamed && traffic.stride(fast.back()) * size >= 2 * kVectorBytes) ++work.scattered_accesses;
     }
-    work.instructions = body_.instructions(lead_ == nullptr ? 0 : AxisSet{1} << lead_->fast_axis);
+  }
 
+  // Returns the phase of each value.
+  std::vector<int> count_passes() {
+    Work& work = result_.work;
+    const AxisSet columns = set_of(result_.columns);
     std::vector<int> phases(body_.values.size());
     for (size_t id = 0; id < phases.size(); ++id) {
       const Value& value = body_.values[id];
@@ -235,19 +275,48 @@ class Arranger {
       if (result_.reduces_along) work.passes = std::max(work.passes, phases[id] + 1);
       if (result_.reduces_along && value.reduced == columns) {
         ++phases[id];
+        work.along_words += value.state.words();
       } else if (value.reduced == space_.all()) {
         work.reduces_all = true;
       } else {
-        work.across_words += state_words(value.op, graph_[value.node].operand_type);
+        work.across_words += value.state.words();
       }
     }
     for (const Store& store : body_.stores) {
       if (result_.reduces_along && (store.axes & columns) != 0)
         work.passes = std::max(work.passes, phases[store.value] + 1);
     }
+    return phases;
   }
 
-  const Graph& graph_;
+  void count_instructions(const std::vector<int>& phases) {
+    Work& work = result_.work;
+    const AxisSet columns = set_of(result_.columns);
+    const Axes& fast = work.rows_fast ? result_.rows : result_.columns;
+    std::vector<uint32_t> needed_in(phases.size());  // a bit for each pass
+    for (const Store& store : body_.stores) {
+      needed_in[store.value] |= 1U << phases[store.value];
+      ((store.axes & columns) != 0 ? work.instructions : work.row_instructions) += 1;
+    }
+    for (size_t id = phases.size(); id-- > 0;) {
+      const Value& value = body_.values[id];
+      const bool reduces = value.kind == Value::Kind::kReduce;
+      for (ValueId needed : body_.needs(value)) needed_in[needed] |= reduces ? 1U << phases[needed] : needed_in[id];
+      if (reduces) {
+        work.instructions += value.instructions();
+        if (value.op == Op::kMean || value.op == Op::kVar) work.row_instructions += info(Op::kDiv).cost;
+      } else if ((value.variables & columns) == 0) {
+        work.row_instructions += value.instructions();
+      } else {
+        const bool by_lane = fast.empty() || (value.variables >> fast.back() & 1) != 0;
+        const double cost =
+            static_cast<double>(value.instructions()) / (by_lane ? 1 : work.row_lanes * work.column_lanes);
+        work.instructions += cost;
+        work.repeated_instructions += cost * std::max(std::popcount(needed_in[id]) - 1, 0);
+      }
+    }
+  }
+
   const Body& body_;
   const Space& space_;
   std::optional<AxisSet> along_;
@@ -260,8 +329,8 @@ class Arranger {
 
 }  // namespace
 
-Arrangement arrange(const Graph& graph, const Body& body, const Space& space, std::optional<AxisSet> along) {
-  return Arranger(graph, body, space, along).run();
+Arrangement arrange(const Body& body, const Space& space, std::optional<AxisSet> along) {
+  return Arranger(body, space, along).run();
 }
 
 }  // namespace fuser

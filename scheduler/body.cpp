@@ -37,15 +37,22 @@ absl::InlinedVector<ValueId, 4> Body::needs(const Value& value) const {
   return found;
 }
 
-int Body::instructions(uint32_t variables) const {
-  int total = 0;
-  for (const Value& value : values) {
-    if (value.kind == Value::Kind::kReduce) total += value.op == Op::kVar || value.operands.size() > 1 ? 6 : 1;
-    if ((value.variables & variables) == 0 || value.kind == Value::Kind::kReduce) continue;
-    const int cost = value.kind == Value::Kind::kOperation ? info(value.op).cost : 1;
-    total += (value.approximate ? (cost + 1) / 2 : cost) * (value.type == DType::kF64 ? 3 : 1);
+int Value::instructions() const {
+  int cost = 1;
+  if (kind == Kind::kConstant || kind == Kind::kHostScalar) {
+    cost = 0;
+  } else if (kind == Kind::kReduce) {
+    cost = state.op == Op::kExp ? 9 : state.words() > 1 ? 6 : 1;
+  } else if (kind == Kind::kOperation) {
+    cost = approximate ? (info(op).cost + 1) / 2 : info(op).cost;
   }
-  return total + static_cast<int>(stores.size());
+  return type == DType::kF64 ? 3 * cost : cost;
+}
+
+int State::words() const {
+  const int value = size_of(arithmetic_type(element)) == 8 ? 2 : 1;
+  if (op == Op::kArgmax || op == Op::kArgmin) return value == 2 || long_positions ? 4 : 2;
+  return op == Op::kVar || op == Op::kExp ? 3 * value : value;
 }
 
 }  // namespace fuser

@@ -13,6 +13,15 @@ namespace fuser {
 using ValueId = int32_t;
 constexpr ValueId kNoValue = -1;
 
+// What a reduction keeps while it runs. codegen/prelude/reduce.cuh lays it out.
+struct State {
+  Op op = Op::kSum;  // kExp stands for the sum of exp(x - amax(x)), taken in one pass
+  DType element = DType::kF32;
+  bool long_positions = false;
+
+  int words() const;
+};
+
 // Memory that a kernel reads or writes.
 struct Buffer {
   NodeId node;       // whose memory it is, or whose values it holds if it is scratch
@@ -23,6 +32,7 @@ struct Buffer {
   bool aligned = true;   // to 16 bytes
   bool read = false;
   bool written = false;
+  State state;  // if it is partial
 };
 
 // One scalar of the computation that a kernel does for each point of its space.
@@ -49,8 +59,12 @@ struct Value {
   Index index;
   int buffer = -1;
   Number constant;
+  State state;
   uint32_t reduced = 0;    // the variables that a reduction runs over
   uint32_t variables = 0;  // a bit for each variable that it depends on
+
+  // On a GPU, each time that it is computed, or that a reduction takes in an element.
+  int instructions() const;
 };
 
 struct Store {
@@ -77,8 +91,6 @@ struct Body {
   // The values that a value or an index needs directly.
   absl::InlinedVector<ValueId, 4> needs(const Value& value) const;
   void append_needs(const Index& index, absl::InlinedVector<ValueId, 4>& found) const;
-  // GPU instructions for one point, of the values that depend on any of `variables`.
-  int instructions(uint32_t variables) const;
 };
 
 }  // namespace fuser

@@ -14,7 +14,7 @@ std::span<const Gpu> known_gpus() {
       {"h100", 90, 132, 228 * kKiB, 50 * kMiB, 3.35e6, 1980},
       {"a100", 80, 108, 164 * kKiB, 40 * kMiB, 2.04e6, 1410},
       {"b200", 100, 148, 228 * kKiB, 126 * kMiB, 7.7e6, 1965},
-      {"tiny", 90, 2, 64 * kKiB, kMiB / 16, 1e3, 40},
+      {"tiny", 90, 2, 64 * kKiB, kMiB / 16, 1e3, 40, 2048, 1.5},
   }};
   return gpus;
 }

@@ -17,12 +17,17 @@ struct Gpu {
   double peak_bytes_per_us;
   double clocks_per_us;
   int threads = 2048;  // resident on one multiprocessor
+  // For tests: the choice of a mapping is off by up to this natural logarithm, so that it reaches all of them.
+  double whim = 0;
+  int whim_seed = 0;
+
+  friend bool operator==(const Gpu&, const Gpu&) = default;
 
   // Clusters and dependent launch came together.
   bool has_clusters() const { return architecture >= 90; }
 };
 
-// h100, a100 and b200, and "tiny": an H100 cut down so that small tensors take the forms of kernel that large ones do.
+// h100, a100 and b200, and "tiny": an H100 cut down so that small tensors take every form of kernel.
 std::span<const Gpu> known_gpus();
 // Throws InputError for an unknown name.
 const Gpu& find_gpu(std::string_view name);

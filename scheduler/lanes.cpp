@@ -19,7 +19,8 @@ LaneBinder::LaneBinder(const IndexAlgebra& source, const Space& space, const Arr
   bind_axes(arrangement.columns, column);
 
   auto bind_lanes = [&](int vector, Extent extent, int lanes) {
-    const Index first = lanes_.variable(vector, ceil_div(extent, lanes)) * lanes;
+    const Index number = lanes_.variable(vector, ceil_div(extent, lanes));
+    const Index first = lanes > 1 && extent == lanes ? Index() : number * lanes;
     const Index lane = lanes_.variable(vector + 1, lanes);
     return lanes > 1 ? first + lane : first;
   };
@@ -70,6 +71,17 @@ Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& 
   access.width = whole && buffer.aligned && !buffer.partial ? kVectorBytes / size_of(buffer.dtype) : 1;
   while (access.width > 1 && !is_aligned(access.width)) access.width /= 2;
   return access.width > 1 ? access : Access{.start = address};
+}
+
+std::optional<Access> plan_shifted_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer,
+                                        const Index& address, uint32_t mask) {
+  const StageVariable lane = address.coefficient(kColumnLane) == 1 ? kColumnLane : kRowLane;
+  const int elements = lane == kColumnLane ? work.column_lanes : work.row_lanes;
+  const int size = size_of(buffer.dtype);
+  if (address.coefficient(lane) != 1 || size > 2 || elements * size % (kVectorBytes / 2) != 0) return std::nullopt;
+  const Index start = address.without(lane);
+  if (((algebra.variables(start) | mask) >> lane & 1) != 0) return std::nullopt;
+  return Access{.lanes = 1U << lane, .elements = elements, .start = start, .offset = address - start, .shifted = true};
 }
 
 }  // namespace fuser

@@ -3,9 +3,12 @@
 #include <absl/container/node_hash_map.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <tuple>
 
 #include "ir/inference.h"
+#include "ir/tensor.h"
 
 namespace fuser {
 namespace {
@@ -212,7 +215,20 @@ class Lowering {
       operands.push_back(operand_at(id, position, where));
     }
     if (node.op == Op::kCopy || node.op == Op::kCast || node.op == Op::kBarrier) return operands[0];
+    if (const auto factor = node.op == Op::kDiv ? exact_reciprocal(body_.values[operands[1]]) : std::nullopt)
+      return operation(id, Op::kMul, node.type.dtype,
+                       {operands[0], constant(*factor, DType::kF64 == node.type.dtype ? DType::kF64 : DType::kF32)});
     return operation(id, node.op, node.type.dtype, operands);
+  }
+
+  // Of a constant that is a power of two, far from the ends of any type's range.
+  static std::optional<double> exact_reciprocal(const Value& value) {
+    constexpr int kMostExponent = 100;
+    if (value.kind != Kind::kConstant) return std::nullopt;
+    const double divisor = fuser::convert(value.constant, value.type).real;
+    int exponent = 0;
+    const bool exact = std::abs(std::frexp(divisor, &exponent)) == 0.5 && std::abs(exponent) < kMostExponent;
+    return exact ? std::optional(1 / divisor) : std::nullopt;
   }
 
   // The condition that `index` lies in [0, extent), with `mask`; nullopt if it never does.
@@ -285,16 +301,24 @@ class Lowering {
     Value value{.kind = Kind::kReduce,
                 .type = node.type.dtype,
                 .op = node.op,
+                .approximate = node.op == Op::kVar && numerics(anchor.node).approximate,
                 .node = anchor.node,
                 .index = flat(anchor.axes),
+                .state = {node.op, node.operand_type},
                 .reduced = set_of(anchor.reduced)};
+    const bool finds_position = node.op == Op::kArgmax || node.op == Op::kArgmin;
+    value.state.long_positions =
+        finds_position && !assume_at_most(reduced_count(graph_, node), std::numeric_limits<int32_t>::max());
+    const auto online = rules_.online.find(anchor.node);
+    if (online != rules_.online.end()) value.state.op = Op::kExp;
     if (const auto partial = rules_.partial.find(anchor.node); partial != rules_.partial.end()) {
       const Index index = flat(anchor.reduced) * space_.count(set_of(anchor.axes)) + value.index;
       value.operands = {load(partial->second, index, kNoValue, anchor.node)};
     } else {
-      const ValueId element = at(node.operands[0], place(operand_position(anchor), kNoValue), anchor.node);
+      const NodeId operand = online != rules_.online.end() ? online->second : node.operands[0];
+      const ValueId element = at(operand, place(operand_position(anchor), kNoValue), anchor.node);
       value.operands = {convert(element, node.operand_type)};
-      if (node.op == Op::kArgmax || node.op == Op::kArgmin) {
+      if (finds_position) {
         value.operands.push_back(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = flat(anchor.reduced)}));
       }
     }

@@ -10,11 +10,15 @@
 
 namespace fuser {
 
+// For each sum of exp(x - amax(x)) that is to run beside its amax and not after it, the x.
+using OnlineSums = absl::flat_hash_map<NodeId, NodeId>;
+
 // Which nodes a body computes, and where it finds the rest.
 struct LoweringRules {
   std::span<const NodeId> members;  // sorted; any other node is loaded from its memory
   // Empty when only the pattern of reads matters: a load's index is then row-major, whatever the layout.
   std::span<const Numerics> numerics;
+  OnlineSums online;
   // Reductions whose results an earlier launch left in scratch memory.
   absl::flat_hash_map<NodeId, Buffer> finished;
   // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.

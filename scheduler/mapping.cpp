@@ -1,7 +1,13 @@
 #include "scheduler/mapping.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <xxhash.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
+#include <limits>
 
 #include "scheduler/cost.h"
 
@@ -9,199 +15,224 @@ namespace fuser {
 namespace {
 
 constexpr int kMaxCluster = 8;
+constexpr int kLeastBlockThreads = 128;
 constexpr int kMaxBlockThreads = 1024;
+constexpr int kMaxLoopSteps = 8;
+constexpr int kMaxSteps = 32;
+constexpr int kSectorBytes = 32;
 // A body that costs more than this for a thread's unrolled elements compiles slowly, and gains nothing.
 constexpr double kUnrolledInstructions = 2400;
 
 int64_t ceil_of(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
-int power_above(int64_t count, int most) {
-  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(count, 1, most)));
-}
-int power_below(int64_t count, int most) {
-  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(count, 1, most)));
+int64_t power_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(count, 1)));
 }
 
-class Mapper {
+// Goes through the mappings of some work with constant extents, and keeps the fastest.
+class Search {
  public:
-  Mapper(const Work& work, const Gpu& gpu) : work_(work), gpu_(gpu) {
-    base_.rows.lanes = work.row_lanes;
-    base_.columns.lanes = work.column_lanes;
-    row_vectors_ = ceil_of(work.rows.hint(), work.row_lanes);
-    column_vectors_ = ceil_of(columns().hint(), work.column_lanes);
-  }
+  Search(const Work& work, const Gpu& gpu) : work_(work), gpu_(gpu) {}
 
-  Mapping choose() const {
-    if (work_.passes == 0) return tiles();
-    // With few rows, more blocks on each may be worth the launches that their meeting takes.
-    const Mapping whole = work_.passes == 1 && work_.across_words == 0 ? streamed_rows(false) : held_rows();
-    if (work_.must_finish || (whole.blocks().hint() >= resident_blocks() && !rereads(whole))) return whole;
-    const Mapping split = streamed_rows(true);
-    return total_us(work_, split, gpu_) < total_us(work_, whole, gpu_) ? split : whole;
+  Mapping run() {
+    try_lanes(work_.row_lanes);
+    // Each lane across the rows has states and values of its own, so a shorter vector can be cheaper.
+    if (work_.rows_fast && !work_.transposes() && work_.row_lanes % 4 == 0) try_lanes(work_.row_lanes / 2);
+    return best_;
   }
 
  private:
-  Extent columns() const { return work_.columns + (work_.peeled ? work_.column_lanes - 1 : 0); }
-  int lanes() const { return work_.row_lanes * work_.column_lanes; }
-  int vector_bytes() const { return std::max(work_.streamed_bytes, 1) * lanes(); }
-  int64_t resident_blocks() const { return int64_t{gpu_.multiprocessors} * 4; }
-  bool rereads(const Mapping& mapping) const {
-    return work_.passes > 1 && mapping.columns.loops && mapping.staged_turns == 0;
-  }
-
-  int affordable_steps() const {
-    return power_below(static_cast<int64_t>(kUnrolledInstructions / (lanes() * std::max(work_.instructions, 1.0))), 16);
-  }
-  // Enough steps that a thread has `bytes` of loads in flight.
-  int steps_for(int bytes) const { return std::min(power_below(bytes / vector_bytes(), 16), affordable_steps()); }
-
-  // Gives the fast dimension up to `fast` threads, and the other the rest of a block.
-  void share_threads(Mapping& mapping, int fast) const {
-    const int64_t wanted = work_.rows_fast ? row_vectors_ : ceil_of(column_vectors_, mapping.columns.steps);
-    const int64_t others = work_.rows_fast ? ceil_of(column_vectors_, mapping.columns.steps) : row_vectors_;
-    const int threads = power_above(wanted, std::max(fast, kBlockThreads / power_above(others, kBlockThreads)));
-    (work_.rows_fast ? mapping.rows : mapping.columns).threads = threads;
-    (work_.rows_fast ? mapping.columns : mapping.rows).threads = std::max(kBlockThreads / threads, 1);
-    if (work_.rows == 1) mapping.rows.threads = 1, mapping.columns.threads = kBlockThreads;
-  }
-
-  // At most `most` blocks cover the rows.
-  void cover_rows(Mapping& mapping, int64_t most = 0) const {
-    mapping.rows.blocks = ceil_div(work_.rows, mapping.rows.tile());
-    if (most == 0 || assume_at_most(mapping.rows.blocks, most)) return;
-    mapping.rows.blocks = most;
-    mapping.rows.loops = true;
-  }
-
-  void cover_columns(Mapping& mapping, int64_t blocks) const {
-    mapping.columns.blocks = blocks;
-    mapping.columns.loops = !assume_at_most(columns(), mapping.columns.tile() * blocks);
-  }
-
-  // No reduction runs along the rows, so each block takes a tile of its own.
-  Mapping tiles() const {
-    Mapping mapping = base_;
-    const bool transposes = work_.row_lanes > 1 && work_.column_lanes > 1;
-    const int64_t plenty = row_vectors_ * column_vectors_ / (kBlockThreads * resident_blocks() * 2);
-    const int wanted = steps_for(work_.rows_fast ? 128 : 16);
-    mapping.columns.steps = std::min({wanted, power_below(plenty, 16), power_below(column_vectors_, 16)});
-    share_threads(mapping, transposes || work_.rows != 1 ? 8 : kBlockThreads);
-    mapping.columns.blocks = ceil_div(columns(), mapping.columns.tile());
-    cover_rows(mapping, work_.reduces_all ? ceil_of(resident_blocks() * 16, mapping.columns.blocks.hint()) : 0);
-    return mapping;
-  }
-
-  // Threads loop over their row. With `split`, as many blocks share a row as it takes to fill the GPU.
-  Mapping streamed_rows(bool split) const {
-    Mapping mapping = base_;
-    const int steps = work_.across_words > 0 ? 1 : steps_for(64);
-    mapping.columns.steps = std::min(steps, power_above(column_vectors_, 16));
-    const bool crowded = (split || row_vectors_ >= kWarpThreads * resident_blocks());
-    share_threads(mapping, work_.rows_fast ? (crowded ? 32 : 8) : kBlockThreads);
-    // Short rows leave threads idle; fewer steps use them.
-    const int64_t needed = ceil_of(column_vectors_, mapping.columns.threads);
-    mapping.columns.steps = std::min(mapping.columns.steps, power_above(needed, 16));
-    const int64_t tiles = ceil_of(columns().hint(), mapping.columns.tile());
-    if (work_.across_words > 0) {
-      mapping.columns.blocks = ceil_div(columns(), mapping.columns.tile());
-      cover_rows(mapping, ceil_of(resident_blocks(), tiles));
-      return mapping;
+  void try_lanes(int row_lanes) {
+    Mapping mapping{.rows = {.lanes = row_lanes}, .columns = {.lanes = work_.column_lanes}};
+    row_vectors_ = ceil_of(work_.rows.hint(), row_lanes);
+    column_vectors_ = ceil_of(work_.padded_columns().hint(), work_.column_lanes);
+    const double vector_cost = row_lanes * work_.column_lanes * std::max(work_.instructions, 1.0);
+    most_steps_ = std::clamp(static_cast<int>(kUnrolledInstructions / vector_cost), 1, kMaxSteps);
+    const bool reduces = work_.passes > 0;
+    for (int threads = reduces ? kLeastBlockThreads : kBlockThreads;
+         threads <= (reduces ? kMaxBlockThreads : kBlockThreads); threads *= 2) {
+      for (mapping.columns.threads = threads; mapping.columns.threads > 0; mapping.columns.threads /= 2) {
+        mapping.rows.threads = threads / mapping.columns.threads;
+        mapping.rows.blocks = ceil_of(row_vectors_, mapping.rows.threads);
+        if (!is_sensible(mapping)) continue;
+        if (reduces) try_whole_rows(mapping);
+        if (!work_.must_finish) try_split_rows(mapping);
+      }
     }
-    cover_rows(mapping);
-    const int64_t room = std::max<int64_t>(resident_blocks() * 1 / mapping.rows.blocks.hint(), 2);
-    const int64_t turns = std::max<int64_t>(ceil_of(tiles, room), std::min<int64_t>(tiles / 2, 2));
-    cover_columns(mapping, split ? ceil_of(tiles, std::max<int64_t>(turns, 1)) : 1);
-    return mapping;
   }
 
-  // Each row stays on the chip between passes, in the registers of a few threads or the shared memory of a cluster.
-  Mapping held_rows() const {
-    Mapping mapping = base_;
+  // Threads are idle only if the matrix is too small for them, and a warp's accesses fill whole sectors.
+  bool is_sensible(const Mapping& mapping) const {
+    const int64_t most_rows = power_above(row_vectors_);
+    const int64_t most_columns = power_above(column_vectors_);
+    if (mapping.threads() > std::max<int64_t>(most_rows * most_columns, kBlockThreads)) return false;
+    if (work_.rows == 1) return mapping.rows.threads == 1;
+    if (mapping.columns.threads > most_columns) return false;
+    if (mapping.rows.threads > most_rows && mapping.columns.threads < most_columns) return false;
+    const Spread& fast = work_.rows_fast ? mapping.rows : mapping.columns;
+    return fast.threads >= (work_.rows_fast ? most_rows : most_columns) ||
+           fast.threads * fast.lanes * work_.element_bytes >= kSectorBytes;
+  }
+
+  // One block or one cluster has all of a row.
+  void try_whole_rows(Mapping mapping) {
     const bool across = work_.across_words > 0;
-    const int registers = std::max((work_.streamed_bytes + 3) / 4, across ? 2 : 1) + work_.across_words;
-    const int most_steps = std::clamp((across ? 64 : 32) / (registers * lanes()), 1, std::min(affordable_steps(), 8));
-    // Few rows finish sooner on many threads each.
-    const int64_t plenty = row_vectors_ * column_vectors_ / (kBlockThreads * int64_t{gpu_.multiprocessors} * 2);
-    const int steps = static_cast<int>(std::clamp<int64_t>(plenty, 1, most_steps));
-
-    const int row_threads = work_.rows_fast ? power_above(row_vectors_, std::max(1, 64 / 16)) : 1;
-    const int most_threads = 512 / row_threads;
-    const int least_threads = work_.rows_fast ? 1 : power_below(column_vectors_, 4);
-    mapping.columns.threads = std::max(power_above(ceil_of(column_vectors_, steps), most_threads), least_threads);
-    mapping.rows.threads = std::max(kBlockThreads / mapping.columns.threads, row_threads);
-    int64_t needed = ceil_of(column_vectors_, mapping.columns.threads);
-
-    if (needed <= most_steps && 0 == 0) {
-      mapping.columns.steps = static_cast<int>(needed);
-      cover_columns(mapping, 1);
-    } else if (!spread_long_rows(mapping, most_steps, row_threads)) {
-      return streamed_rows(across);
+    const bool widest = work_.rows_fast || mapping.rows.threads == 1;
+    for (int blocks = 1; blocks <= (gpu_.has_clusters() && widest ? kMaxCluster : 1); blocks *= 2) {
+      const int64_t vectors = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * blocks);
+      mapping.columns.blocks = blocks;
+      mapping.clustered = blocks > 1;
+      if (vectors <= most_steps_) {
+        mapping.columns.steps = static_cast<int>(vectors);
+        across ? try_row_loops(mapping) : consider(mapping);
+      }
+      // In a loop, the states of a column must meet at once, which only a warp does cheaply.
+      const bool may_loop = across ? work_.rows_fast && mapping.rows.threads <= kWarpThreads
+                                   : widest || mapping.columns.threads >= kWarpThreads;
+      if (may_loop) try_column_loops(mapping, vectors);
+      if (vectors < 2) break;
     }
-    if (!across) {
-      cover_rows(mapping);
-      return mapping;
-    }
-    const int blocks_each = std::max(512 / mapping.threads(), 1);
-    cover_rows(mapping,
-               std::max<int64_t>(int64_t{gpu_.multiprocessors} * blocks_each / mapping.columns.blocks.hint(), 1));
-    mapping.resident = blocks_each;
-    const int64_t stage = int64_t{vector_bytes()} * mapping.threads() * mapping.columns.steps * blocks_each;
-    const auto stages = static_cast<int>(std::min<int64_t>(gpu_.shared_bytes * 3 / 4 / stage, 2));
-    if (mapping.rows.loops && stages > 1) mapping.staged_turns = 1, mapping.staged_rows = stages;
-    return mapping;
   }
 
-  // Returns false if the row does not fit on a cluster.
-  bool spread_long_rows(Mapping& mapping, int most_steps, int row_threads) const {
-    const int most_blocks = gpu_.has_clusters() ? kMaxCluster : 1;
-    if (work_.across_words > 0) {  // a column's states stay in registers
-      const int64_t blocks = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * most_steps);
-      if (blocks > most_blocks) return false;
-      const int cluster = power_above(blocks, most_blocks);
-      mapping.columns.steps = static_cast<int>(ceil_of(column_vectors_, int64_t{mapping.columns.threads} * cluster));
-      mapping.clustered = cluster > 1;
-      cover_columns(mapping, cluster);
-      return true;
+  void try_column_loops(Mapping mapping, int64_t vectors) {
+    constexpr int64_t kMostStagedVectors = 128;
+    const bool stages = work_.passes > 1 && work_.stageable_bytes > 0 && vectors <= kMostStagedVectors;
+    mapping.columns.loops = true;
+    for (int steps = 1; steps < vectors && steps <= std::min(most_steps_, kMaxLoopSteps); steps *= 2) {
+      mapping.columns.steps = steps;
+      consider(mapping);
+      if (!stages) continue;
+      Mapping staged = mapping;
+      staged.staged_turns = static_cast<int>(ceil_of(vectors, steps));
+      staged.staged_rows = 1;
+      consider(staged);
     }
-    // Several blocks on a multiprocessor keep its memory busy while one of them computes.
-    const int64_t bytes = column_vectors_ * row_threads * vector_bytes();
-    const int64_t few_rows = gpu_.multiprocessors / ceil_of(row_vectors_, row_threads);
-    const int64_t comfortable = gpu_.shared_bytes / 3;
-    const int cluster = power_above(std::max(ceil_of(bytes, comfortable), few_rows / 2), most_blocks);
-    const int64_t sharing = std::max<int64_t>(gpu_.shared_bytes * int64_t{cluster} / bytes, 1);
-    const int threads = std::max(power_below(1024 / sharing, kMaxBlockThreads), kBlockThreads);
-    mapping.rows.threads = row_threads;
-    mapping.columns.threads = threads / row_threads;
-    const int64_t needed = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * cluster);
-    mapping.columns.steps = std::min(steps_for(32), most_steps);
-    const int64_t turns = ceil_of(needed, mapping.columns.steps);
-    mapping.clustered = cluster > 1;
-    mapping.columns.blocks = cluster;
-    const int64_t room = gpu_.shared_bytes * 7 / 8;
-    if (turns * mapping.columns.steps * threads * vector_bytes() > room) {
-      mapping.columns.steps = steps_for(64);
-      mapping.columns.loops = true;
-      return true;
+  }
+
+  // As many blocks as are resident take turns on the rows, and each keeps states for its columns.
+  void try_row_loops(const Mapping& base) {
+    for (int shelves = 1; shelves <= (work_.stageable_bytes > 0 ? 3 : 1); ++shelves) {
+      Mapping mapping = base;
+      mapping.rows.loops = true;
+      if (shelves > 1) mapping.staged_turns = 1, mapping.staged_rows = shelves;
+      mapping.resident = std::max(resident_blocks(work_, mapping, gpu_), 1);
+      // A thread keeps its columns only if all its rows start at the same place in a vector.
+      const int period = work_.peeled ? work_.column_lanes / separate_row_threads(work_, mapping) : 1;
+      const int64_t slots = int64_t{usable_multiprocessors(mapping, gpu_)} * mapping.resident;
+      const int64_t blocks = std::max<int64_t>(slots / mapping.columns.blocks.hint() / period, 1) * period;
+      if (blocks >= base.rows.blocks.hint()) return consider(base);
+      mapping.rows.blocks = blocks;
+      consider(mapping);
     }
-    if (needed <= 2) {
-      mapping.columns.steps = static_cast<int>(needed);
-    } else {
-      mapping.columns.loops = true;
-      mapping.staged_turns = static_cast<int>(turns);
-      mapping.staged_rows = 1;
+  }
+
+  // Blocks that do not meet share a row.
+  void try_split_rows(Mapping mapping) {
+    constexpr int kTurnsOverAll = 64;
+    for (int steps = 1; steps <= std::min(most_steps_, kMaxLoopSteps); steps *= 2) {
+      mapping.columns.steps = steps;
+      const int64_t tiles = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * steps);
+      mapping.columns.blocks = tiles;
+      if (work_.passes == 0) {
+        Mapping tiled = mapping;
+        const int64_t most = ceil_of(int64_t{gpu_.multiprocessors} * kTurnsOverAll, tiles);
+        if (work_.reduces_all && tiled.rows.blocks.hint() > most) tiled.rows.blocks = most, tiled.rows.loops = true;
+        consider(tiled);
+      } else if (tiles > 1) {
+        work_.across_words > 0 ? try_row_loops(mapping) : try_waves(mapping, tiles);
+      }
+      if (tiles == 1) break;
     }
-    assume_at_most(columns(), mapping.columns.tile() * cluster * std::max(mapping.staged_turns, 1));
-    return true;
+  }
+
+  void try_waves(Mapping mapping, int64_t tiles) {
+    mapping.columns.loops = true;
+    const int64_t slots = int64_t{gpu_.multiprocessors} * resident_blocks(work_, mapping, gpu_);
+    for (int64_t halves : {1, 2, 4, 8}) {
+      const int64_t blocks = std::min(slots * halves / 2 / mapping.rows.blocks.hint(), tiles);
+      if (blocks < 2) continue;
+      mapping.columns.blocks = blocks;
+      mapping.columns.loops = blocks < tiles;
+      consider(mapping);
+      if (blocks == tiles) return;
+    }
+  }
+
+  void consider(const Mapping& mapping) {
+    // A launch that could be packed with others may save a launch.
+    double cost = total_us(work_, mapping, gpu_) + (mapping.shares_launches() ? 0 : kLaunchUs);
+    if (gpu_.whim > 0) {
+      const std::array<int64_t, 4> words = {++tried_, work_.rows.hint(), work_.columns.hint(), gpu_.whim_seed};
+      const auto chance = static_cast<int16_t>(XXH3_64bits(words.data(), sizeof(words)));
+      cost *= std::exp(gpu_.whim * chance / std::numeric_limits<int16_t>::max());
+    }
+    if (cost < least_us_) least_us_ = cost, best_ = mapping;
   }
 
   const Work& work_;
   const Gpu& gpu_;
-  Mapping base_;
-  int64_t row_vectors_;
-  int64_t column_vectors_;
+  int64_t row_vectors_ = 0;
+  int64_t column_vectors_ = 0;
+  int most_steps_ = 1;
+  int64_t tried_ = 0;
+  Mapping best_;
+  double least_us_ = std::numeric_limits<double>::infinity();
 };
+
+// The layers of a model ask the same questions again and again.
+Mapping remembered_search(const Work& work, const Gpu& gpu) {
+  constexpr size_t kMostRemembered = 4096;
+  const auto key = std::tuple(work.rows, work.columns, work.row_lanes, work.column_lanes, work.rows_fast, work.peeled,
+                              work.passes, work.along_words, work.across_words, work.reduces_all, work.must_finish,
+                              work.element_bytes, work.streamed_bytes, work.stageable_bytes, work.row_bytes,
+                              work.narrow_accesses, work.scattered_accesses, work.read_bytes, work.written_bytes,
+                              work.instructions, work.repeated_instructions, work.row_instructions);
+  thread_local absl::flat_hash_map<std::decay_t<decltype(key)>, Mapping> answers;
+  thread_local Gpu last_gpu{};
+  if (gpu != last_gpu || answers.size() == kMostRemembered) answers.clear(), last_gpu = gpu;
+  const auto [answer, is_new] = answers.try_emplace(key);
+  if (is_new) answer->second = Search(work, gpu).run();
+  return answer->second;
+}
+
+// With nothing to share between points, one vector a thread reaches the memory's speed.
+Mapping flat_mapping(const Work& work) {
+  Mapping mapping{.columns = {.lanes = work.column_lanes, .threads = kBlockThreads}};
+  const int vector_bytes = work.column_lanes * std::max(work.streamed_bytes, work.element_bytes);
+  mapping.columns.steps = static_cast<int>(std::bit_floor<unsigned>(std::clamp(kVectorBytes / vector_bytes, 1, 8)));
+  mapping.columns.blocks = ceil_div(work.padded_columns(), mapping.columns.tile());
+  return mapping;
+}
+
+// A row whose length varies is planned for the longest of its class, so that few kernels serve all lengths.
+int64_t longest_of_class(int64_t columns) {
+  constexpr int64_t kFinerFrom = 256;
+  const int64_t power = power_above(columns);
+  return power < kFinerFrom && std::countr_zero<uint64_t>(power) % 2 != 0 ? 2 * power : power;
+}
 
 }  // namespace
 
-Mapping choose_mapping(const Work& work, const Gpu& gpu) { return Mapper(work, gpu).choose(); }
+Mapping choose_mapping(const Work& work, const Gpu& gpu) {
+  if (work.passes == 0 && work.rows == 1 && !work.reduces_all) return flat_mapping(work);
+  Work usual = work;
+  const bool varies = !work.columns.is_constant() && work.passes > 0;
+  usual.rows = work.rows.is_constant() ? work.rows.hint() : std::max<int64_t>(work.rows.hint(), 2);
+  usual.columns = varies ? longest_of_class(work.columns.hint()) : work.columns.hint();
+  if (varies) {
+    const double growth = static_cast<double>(usual.columns.hint()) / static_cast<double>(work.columns.hint());
+    usual.read_bytes *= growth;
+    usual.written_bytes *= growth;
+  }
+  Mapping mapping = remembered_search(usual, gpu);
+
+  if (!mapping.rows.loops) mapping.rows.blocks = ceil_div(work.rows, mapping.rows.tile());
+  const bool unbounded = mapping.columns.loops && mapping.staged_turns == 0;
+  if (!mapping.columns.loops && (work.passes == 0 || !mapping.finishes_rows())) {
+    mapping.columns.blocks = ceil_div(work.padded_columns(), mapping.columns.tile());
+  } else if (!unbounded) {
+    assume_at_most(work.columns, usual.columns);
+  }
+  return mapping;
+}
 
 }  // namespace fuser

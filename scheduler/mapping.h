@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ir/extent.h"
@@ -11,7 +12,7 @@
 namespace fuser {
 
 constexpr int kWarpThreads = 32;
-constexpr int kBlockThreads = 256;  // unless a row needs more
+constexpr int kBlockThreads = 256;  // of launches that are packed together
 constexpr int kVectorBytes = 16;
 
 // What a launch has to do, as far as its mapping and its time depend on it.
@@ -23,13 +24,25 @@ struct Work {
   bool rows_fast = false;  // neighbours in memory are in neighbouring rows
   bool peeled = false;     // rows start anywhere in a vector
   int passes = 0;          // over a row, with reductions along it between them; 0 without such reductions
-  int across_words = 0;    // of the states that reductions across the rows keep for each column
+  int along_words = 0;     // of the states that reductions along the rows keep for each row
+  int across_words = 0;    // and those across the rows, for each column
   bool reduces_all = false;
-  bool must_finish = false;  // its rows may not be split over blocks
-  int streamed_bytes = 0;    // loaded for each point
+  bool must_finish = false;    // its rows may not be split over blocks
+  int element_bytes = 4;       // of the access that the lanes are chosen for
+  int streamed_bytes = 0;      // loaded for each point
+  int stageable_bytes = 0;     // those of them that can be copied straight to shared memory
+  int row_bytes = 0;           // loaded for each row
+  int narrow_accesses = 0;     // for each point, those that a vector does not serve
+  int scattered_accesses = 0;  // and those where neighbouring threads are far apart in memory
   double read_bytes = 0;
   double written_bytes = 0;
-  double instructions = 0;  // for each point
+  double instructions = 0;           // for each point
+  double repeated_instructions = 0;  // more, if no value stays in a register between the passes
+  double row_instructions = 0;       // for each row, in each of its threads
+
+  bool transposes() const { return row_lanes > 1 && column_lanes > 1; }
+  // The columns that threads must cover.
+  Extent padded_columns() const { return peeled ? columns + (column_lanes - 1) : columns; }
 };
 
 // How one dimension is spread. Neighbouring lanes, then threads, steps and blocks, take neighbouring elements.
@@ -51,14 +64,23 @@ struct Mapping {
   // turns of the row loop. So a long row is read once, and the next rows arrive during this one's reductions.
   int staged_turns = 0;
   int staged_rows = 0;
-  int resident = 0;  // if not 0, blocks that must fit on a multiprocessor together, which bounds their registers
+  int resident = 0;        // if not 0, blocks that must fit on a multiprocessor together, which bounds their registers
+  bool backwards = false;  // the last block runs first, to find in the cache what the launch before it ended with
 
   int threads() const { return rows.threads * columns.threads; }
   Extent blocks() const { return rows.blocks * columns.blocks; }
   // Whether a reduction along a row ends within the launch.
   bool finishes_rows() const { return clustered || columns.blocks == 1; }
+  bool shares_launches() const { return threads() == kBlockThreads && !clustered && staged_turns == 0; }
 };
 
+// Row threads merge their states for a column only if their rows start at the same place in a vector. This many
+// neighbouring ones stay apart.
+inline int separate_row_threads(const Work& work, const Mapping& mapping) {
+  return work.peeled ? std::min(mapping.rows.threads, mapping.columns.lanes) : 1;
+}
+
+// The mapping with the least predicted time. It may have fewer lanes than the work asks for. Guards what it relies on.
 Mapping choose_mapping(const Work& work, const Gpu& gpu);
 
 }  // namespace fuser

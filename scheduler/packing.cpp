@@ -35,9 +35,7 @@ int argument_words(const Plan& plan) {
 }
 
 bool shares_launches(const Plan& plan) {
-  return std::ranges::all_of(plan.stages, [](const Stage& stage) {
-    return stage.mapping.threads() == kBlockThreads && !stage.mapping.clustered && stage.mapping.staged_turns == 0;
-  });
+  return std::ranges::all_of(plan.stages, [](const Stage& stage) { return stage.mapping.shares_launches(); });
 }
 
 Rejection own_launch(const Groups& groups, GroupId id) {

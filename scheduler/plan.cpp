@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/inference.h"
+#include "scheduler/cost.h"
 #include "scheduler/lowering.h"
 #include "scheduler/stage.h"
 #include "scheduler/summary.h"
@@ -30,12 +32,21 @@ struct Selection {
   Extent parts = 0;        // where it finishes reductions: the states of each
 };
 
+struct Strategy {
+  OnlineSums online;
+  bool chains = true;  // a launch uses the results of its own reductions where it can
+};
+
 // Cuts a group into launches. Within one, reductions along the rows feed what follows them. Any other reduction, and
 // one whose rows are split over blocks, leaves partial states for a later launch to finish.
 class Planner {
  public:
-  Planner(const PlanContext& context, std::span<const NodeId> members, const Space& space)
-      : context_(context), graph_(context.graph), space_(space), rules_{members, context.numerics} {
+  Planner(const PlanContext& context, std::span<const NodeId> members, const Space& space, const Strategy& strategy)
+      : context_(context),
+        graph_(context.graph),
+        space_(space),
+        rules_{members, context.numerics, strategy.online},
+        chains_(strategy.chains) {
     for (const Anchor& write : space.writes) pending_.push_back(&write);
     unstarted_ = (Reductions{1} << space.reductions.size()) - 1;
     if (unstarted_ != 0) find_needs();
@@ -47,7 +58,7 @@ class Planner {
         expect(try_stage(select_finish()), "a finish fits one launch");
       } else if (unstarted_ == 0) {
         try_stage(select_writes());
-      } else if (!try_stage(select_reductions(true))) {
+      } else if (!chains_ || !try_stage(select_reductions(true))) {
         try_stage(select_reductions(false));
       }
     }
@@ -65,7 +76,10 @@ class Planner {
   void find_needs() {
     for (NodeId member : rules_.members) {
       Needs needs;
-      for (NodeId operand : std::span(graph_[member].operands).subspan(graph_[member].op == Op::kStore ? 1 : 0)) {
+      auto operands = std::span(graph_[member].operands).subspan(graph_[member].op == Op::kStore ? 1 : 0);
+      if (const auto online = rules_.online.find(member); online != rules_.online.end())
+        operands = {&online->second, 1};
+      for (NodeId operand : operands) {
         const NodeId base = graph_.base(operand);
         if (const Reductions reduction = bit_of(base)) {
           needs.reductions |= reduction;
@@ -116,6 +130,13 @@ class Planner {
     return selection;
   }
 
+  // Whether a reduction's result is needed at every point, so that finishing it in the launch saves a pass.
+  bool feeds_back(const Anchor& reduction) const {
+    return !reduction.axes.empty() && std::ranges::any_of(pending_, [&](const Anchor* write) {
+      return write->domain() == space_.all() && (needs_of(*write).reductions & bit_of(reduction.node)) != 0;
+    });
+  }
+
   Selection select_reductions(bool chained) const {
     Selection selection{.domain = space_.all()};
     Space ready{space_.extents};
@@ -126,6 +147,8 @@ class Planner {
     for (size_t position = 0; position < space_.reductions.size(); ++position) {
       if (is_ready(position)) ready.reductions.push_back(space_.reductions[position]);
     }
+    if (chained && std::ranges::any_of(ready.reductions, [&](const Anchor& anchor) { return feeds_back(anchor); }))
+      std::erase_if(ready.reductions, [&](const Anchor& anchor) { return !feeds_back(anchor); });
     const AxisSet along = row_axes(graph_, ready);
     for (size_t position = 0; position < space_.reductions.size(); ++position) {
       const AxisSet reduced = set_of(space_.reductions[position].reduced);
@@ -181,9 +204,11 @@ class Planner {
     std::optional<AxisSet> along;
     if (selection.reductions != 0)
       along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
-    Arrangement arrangement = arrange(graph_, body, space, along);
+    Arrangement arrangement = arrange(body, space, along);
     arrangement.work.must_finish = selection.parts != 0;
-    const Mapping mapping = choose_mapping(arrangement.work, context_.gpu);
+    Mapping mapping = choose_mapping(arrangement.work, context_.gpu);
+    arrangement.work.row_lanes = mapping.rows.lanes;
+    mapping.backwards = walks_backwards(mapping) && !mapping.clustered;
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
     if (selection.local != 0 && !finishes) return false;
 
@@ -199,7 +224,8 @@ class Planner {
       if (is_along && finishes) {
         save_result(body, id, kept, space.count(kept));
       } else {
-        const Extent parts = is_along ? mapping.columns.blocks : kept == 0 ? mapping.blocks() : mapping.rows.blocks;
+        const Extent across = mapping.rows.blocks * separate_row_threads(arrangement.work, mapping);
+        const Extent parts = is_along ? mapping.columns.blocks : kept == 0 ? mapping.blocks() : across;
         partials.push_back(save_states(body, id, space.count(kept), parts));
       }
     }
@@ -207,6 +233,13 @@ class Planner {
     plan_.stages.push_back(bind_stage(std::move(body), space, arrangement, mapping));
     plan_.stages.back().partials = std::move(partials);
     return true;
+  }
+
+  // Whatever came before, be it a library's kernel or a reduction of ours, most likely walked forwards.
+  bool walks_backwards(const Mapping& mapping) const {
+    return !mapping.rows.loops && !mapping.columns.loops &&
+           mapping.blocks().hint() > context_.gpu.multiprocessors * 8 &&
+           std::ranges::none_of(plan_.stages, [](const Stage& stage) { return stage.mapping.backwards; });
   }
 
   int add_scratch(Body& body, Buffer buffer, int element_bytes) {
@@ -238,16 +271,18 @@ class Planner {
     const NodeId node = body.values[id].node;
     partial_ |= bit_of(node);
     parts_[node] = parts;
-    const int bytes = 4 * state_words(graph_[node].op, graph_[node].operand_type);
+    const State state = body.values[id].state;
+    const int bytes = 4 * state.words();
     plan_.bytes += (count * parts).hint() * bytes;
-    return {id, add_scratch(body, {.node = node, .dtype = DType::kF32, .span = count * parts, .partial = true}, bytes),
-            count};
+    const Buffer buffer{.node = node, .dtype = DType::kF32, .span = count * parts, .partial = true, .state = state};
+    return {id, add_scratch(body, buffer, bytes), count};
   }
 
   const PlanContext& context_;
   const Graph& graph_;
   const Space& space_;
   LoweringRules rules_;
+  bool chains_;
   Plan plan_;
   std::vector<const Anchor*> pending_;
   absl::flat_hash_map<NodeId, Needs> needs_;
@@ -257,16 +292,53 @@ class Planner {
   Reductions finished_ = 0;
 };
 
+// The sums of exp(x - amax(x)) along the dims of the amax.
+OnlineSums find_online_sums(const Graph& graph, std::span<const NodeId> members, const Space& space) {
+  auto is = [&](NodeId id, Op op) {
+    return graph[id].op == op && graph[id].type.dtype == DType::kF32 && std::ranges::binary_search(members, id);
+  };
+  OnlineSums sums;
+  for (const Anchor& anchor : space.reductions) {
+    const NodeId term = graph[anchor.node].operands[0];
+    if (!is(anchor.node, Op::kSum) || !is(term, Op::kExp) || !is(graph[term].operands[0], Op::kSub)) continue;
+    const Node& difference = graph[graph[term].operands[0]];
+    const NodeId element = difference.operands[0];
+    const Node& largest = graph[difference.operands[1]];
+    const int rank = difference.type.rank();
+    if (is(difference.operands[1], Op::kAmax) && largest.operands[0] == element && largest.type.rank() == rank &&
+        dims_of(largest, rank) == dims_of(graph[anchor.node], rank)) {
+      sums[anchor.node] = element;
+    }
+  }
+  return sums;
+}
+
+double plan_us(const Plan& plan, const Gpu& gpu) {
+  double total = 0;
+  for (const Stage& stage : plan.stages) total += launch_us(stage.work, stage.mapping, gpu);
+  return total;
+}
+
 }  // namespace
 
 Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
-  return Planner(context, members, space).run();
-}
-
-int state_words(Op op, DType operand_type) {
-  const int value = size_of(arithmetic_type(operand_type)) == 8 ? 2 : 1;
-  if (op == Op::kArgmax || op == Op::kArgmin) return 4;
-  return op == Op::kVar ? 3 * value : value;
+  Strategy strategy;
+  Plan best = Planner(context, members, space, strategy).run();
+  auto any_stage = [&](auto test) { return std::ranges::any_of(best.stages, test); };
+  auto try_strategy = [&](const Strategy& other) {
+    Plan plan = Planner(context, members, space, other).run();
+    if (plan_us(plan, context.gpu) >= plan_us(best, context.gpu)) return;
+    best = std::move(plan);
+    strategy = other;
+  };
+  if (any_stage([](const Stage& stage) { return stage.mapping.columns.loops || !stage.partials.empty(); })) {
+    const Strategy online{.online = find_online_sums(context.graph, members, space)};
+    if (!online.online.empty()) try_strategy(online);
+  }
+  // Where a row is read in one order and written in another, a launch for each order may be faster.
+  if (any_stage([](const Stage& stage) { return stage.work.passes > 1 && stage.work.scattered_accesses > 0; }))
+    try_strategy({.online = strategy.online, .chains = false});
+  return best;
 }
 
 }  // namespace fuser

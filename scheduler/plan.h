@@ -23,12 +23,13 @@ constexpr uint32_t with_vectors(uint32_t variables) {
 
 // How a thread carries out a load or a store.
 struct Access {
-  uint32_t lanes = 0;   // the lane variables that one vector covers; without any, each lane is accessed by itself
-  int elements = 1;     // of the vector
-  int width = 1;        // elements in one instruction
-  Index start;          // of the vector
-  Index offset;         // of a lane in the vector
-  bool staged = false;  // a load that goes through shared memory
+  uint32_t lanes = 0;    // the lane variables that one vector covers; without any, each lane is accessed by itself
+  int elements = 1;      // of the vector
+  int width = 1;         // elements in one instruction
+  Index start;           // of the vector
+  Index offset;          // of a lane in the vector
+  bool staged = false;   // a load that goes through shared memory
+  bool shifted = false;  // a load of a vector that starts anywhere, from the aligned words around it
 };
 
 struct StageStore : Store {
@@ -75,8 +76,5 @@ struct PlanContext {
 
 // Plans any group that `can_fuse` accepts. `members` is sorted.
 Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space);
-
-// The 32-bit words in the state of a reduction, which codegen/prelude/reduce.cuh lays out.
-int state_words(Op op, DType operand_type);
 
 }  // namespace fuser

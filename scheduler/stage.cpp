@@ -95,12 +95,14 @@ class StageBinder {
     return reduced == space_.all() ? kRowBits | kColumnBits : kRowBits;
   }
 
-  Access plan(int buffer, const Index& address, ValueId mask) {
+  Access plan(int buffer, const Index& address, ValueId mask, bool loads) {
     const Body& body = stage_.body;
     stage_.wide =
         stage_.wide || !assume_at_most(body.buffers[buffer].span, kLargestNarrowIndex) || !is_narrow_address(address);
-    return plan_access(body.algebra, stage_.work, body.buffers[buffer], address,
-                       mask == kNoValue ? 0 : body.values[mask].variables);
+    const uint32_t condition = mask == kNoValue ? 0 : body.values[mask].variables;
+    Access access = plan_access(body.algebra, stage_.work, body.buffers[buffer], address, condition);
+    if (!loads || access.lanes != 0) return access;
+    return plan_shifted_load(body.algebra, stage_.work, body.buffers[buffer], address, condition).value_or(access);
   }
 
   // An address in its buffer comes out right even if its terms wrap on the way; a numerator must not wrap.
@@ -113,20 +115,23 @@ class StageBinder {
 
   // Streamed vectors take the room that the mapping has set aside, for as long as it lasts.
   void choose_staged_loads() {
-    constexpr int kLeastCopyBytes = 4;
     const Work& work = stage_.work;
+    if (stage_.mapping.staged_turns == 0) return;
     const uint32_t lanes = (work.row_lanes > 1 ? kRowLaneBit : 0) | (work.column_lanes > 1 ? kColumnLaneBit : 0);
-    int room = stage_.mapping.staged_turns > 0 ? work.streamed_bytes : 0;
-    for (size_t id = 0; id < stage_.loads.size() && room > 0; ++id) {
+    int point_room = work.stageable_bytes;
+    int row_room = stage_.mapping.staged_rows > 1 && work.row_lanes == 1 ? work.row_bytes : 0;
+    for (size_t id = 0; id < stage_.loads.size(); ++id) {
       const Value& value = stage_.body.values[id];
       Access& access = stage_.loads[id];
       if (value.kind != Value::Kind::kLoad || !stage_.body.needs(value).empty()) continue;
       const Buffer& buffer = stage_.body.buffers[value.buffer];
       const int size = size_of(buffer.dtype);
-      const bool streamed =
-          buffer.span.hint() * 4 > work.rows.hint() * work.columns.hint() && (value.variables & kColumnBits) != 0;
+      const bool by_point = (value.variables & kColumnBits) != 0;
+      const bool streamed = buffer.span.hint() * 4 > work.rows.hint() * work.columns.hint();
       const bool whole = access.lanes == lanes && (!work.peeled || access.width == access.elements);
-      access.staged = streamed && whole && access.width * size >= kLeastCopyBytes && size <= room;
+      int& room = by_point ? point_room : row_room;
+      access.staged = (by_point ? streamed && whole : value.variables != 0) && !buffer.partial &&
+                      access.width * size >= kLeastCopyBytes && size <= room;
       if (access.staged) room -= size;
     }
   }
@@ -136,7 +141,7 @@ class StageBinder {
     const int last_phase = std::max(stage_.work.passes - 1, 0);
     for (const Value& value : body.values) {
       const bool loads = value.kind == Value::Kind::kLoad;
-      stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask) : Access());
+      stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask, true) : Access());
       if (!loads && value.kind != Value::Kind::kReduce)
         stage_.wide = stage_.wide || !fits_32_bits(body.algebra, value.index);
       int phase = 0;
@@ -147,7 +152,7 @@ class StageBinder {
       const bool once = (store.axes & columns_) == 0;
       // What is updated in place must stay as it was for every pass that loads it.
       const int phase = std::max(stage_.phases[store.value], body.buffers[store.buffer].read ? last_phase : 0);
-      stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask), once, phase});
+      stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask, false), once, phase});
     }
     body.stores.clear();
   }

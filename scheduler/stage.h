@@ -6,6 +6,9 @@
 
 namespace fuser {
 
+// Of an asynchronous copy to shared memory.
+constexpr int kLeastCopyBytes = 4;
+
 // A body's axes, arranged as the rows and the columns of a matrix.
 struct Arrangement {
   Axes rows;
@@ -17,7 +20,7 @@ struct Arrangement {
 
 // Orders the axes as the memory does, and picks the vectors. `along` has the axes of the reductions that are to run
 // along the rows. Where those are all the axes, tensors that lie transposed may leave `reduces_along` false.
-Arrangement arrange(const Graph& graph, const Body& body, const Space& space, std::optional<AxisSet> along);
+Arrangement arrange(const Body& body, const Space& space, std::optional<AxisSet> along);
 
 // Rewrites a body's indices for a mapping, and decides how each access is made.
 Stage bind_stage(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping);

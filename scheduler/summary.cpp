@@ -113,6 +113,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
     const AxisSet reduced = set_of(reduction.reduced);
     if (reduced == along) {
       work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
+      work.along_words += graph[reduction.node].op == Op::kVar ? 3 : 1;
     } else if (reduced == space.all()) {
       work.reduces_all = true;
     } else {
@@ -120,6 +121,8 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
     }
   }
   (work.rows_fast ? work.row_lanes : work.column_lanes) = kVectorBytes / widest;
+  work.element_bytes = widest;
+  work.stageable_bytes = work.streamed_bytes;
   work.read_bytes = static_cast<double>(summary.read_bytes());
   work.written_bytes = static_cast<double>(summary.written_bytes(graph));
   work.instructions = summary.instructions / static_cast<double>(points);

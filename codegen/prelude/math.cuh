@@ -65,6 +65,16 @@ inline float approximate_tanh(float a) {
   return fabs(a) < 0.0078125f ? a : far;
 }
 
+//@ approximate_erf
+// The polynomial is a minimax fit to log2(erfc(x)) / x, and keeps falling past the end of its range.
+inline float approximate_erf(float a) {
+  const float x = fabs(a);
+  float slope = fma(x, -5.8726149e-5f, 5.4964022e-4f);
+  slope = fma(fma(fma(slope, x, -1.8057950e-3f), x, -2.9693698e-4f), x, 2.7875468e-2f);
+  slope = fma(fma(fma(slope, x, -0.14832988f), x, -0.91844344f), x, -1.6279070f);
+  return x < 0.0078125f ? a * 1.1283677f : copysign(1.0f - rough_exp2(slope * x), a);
+}
+
 //@ checked_index
 template <class Index>
 inline Index checked_index(long long index, Index extent, bool wanted) {

@@ -112,6 +112,29 @@ inline Vector<T, N> load_part(const T* address, Index first, Index last, bool wa
   return vector;
 }
 
+//@ load_shifted
+// N narrow elements from any `offset` in a tensor of `span` of them. Lanes outside the tensor are zero.
+template <int N, class Index, class T>
+inline Vector<T, N> load_shifted(const T* tensor, Index offset, Index span, bool wanted = true) {
+  constexpr int kSlack = 8 / sizeof(T), kWords = N * sizeof(T) / 4;
+  Vector<T, N> vector = {};
+  if (wanted && offset >= kSlack && offset + N + kSlack <= span) {
+    const int bytes = (unsigned long long)(tensor + offset) % 8;
+    const auto around = load<N + kSlack, kSlack>((const T*)((const char*)(tensor + offset) - bytes));
+    unsigned words[kWords + 1];
+#pragma unroll
+    for (int word = 0; word <= kWords; ++word) words[word] = bytes >= 4 ? around.words[word + 1] : around.words[word];
+#pragma unroll
+    for (int word = 0; word < kWords; ++word) vector.words[word] = shift_down(words[word], words[word + 1], 8 * bytes);
+  } else if (wanted) {
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+      if (offset + lane >= 0 && offset + lane < span) read_chunk<1>(vector, tensor + offset, lane);
+    }
+  }
+  return vector;
+}
+
 //@ store
 template <int kWidth, class T, class Value, int N>
 inline void store(T* address, const Value (&values)[N], bool wanted = true) {

@@ -112,6 +112,10 @@ inline T* in_global(T* address) {
   return address;
 }
 
+//@ shift_down
+// The low word of two that are shifted right by `bits` modulo 32.
+inline unsigned shift_down(unsigned low, unsigned high, int bits) { return __funnelshift_r(low, high, bits); }
+
 //@ shuffle_xor
 inline unsigned shuffle_xor(unsigned word, int distance) { return __shfl_xor_sync(0xffffffff, word, distance); }
 

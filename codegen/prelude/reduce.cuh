@@ -58,13 +58,43 @@ template <class T, class Position, bool kLargest>
 struct Best {
   T element = kLargest ? lowest<T>() : highest<T>();
   Position value = highest<Position>();
-  void add(T other, Position position) {
-    const bool tie = other == element || (other != other && element != element);
-    const bool wins = tie ? position < value : element == element && !(kLargest ? other < element : other > element);
+  bool is_beaten_by(T other) const { return (element == element) & !(kLargest ? other <= element : other >= element); }
+  void take(bool wins, T other, Position position) {
     element = wins ? other : element;
     value = wins ? position : value;
   }
+  void add(T other, Position position) {
+    const bool tie = (other == element) | ((other != other) & (element != element));
+    take(is_beaten_by(other) | (tie & (position < value)), other, position);
+  }
+  // For a position after all that it has seen.
+  void add_later(T other, Position position) { take(is_beaten_by(other), other, position); }
   void merge(const Best& other) { add(other.element, other.value); }
+  // If nothing beat the worst value, all are equal.
+  Position result() const { return value == highest<Position>() ? 0 : value; }
+};
+
+//@ Exponentials
+// The sum of exp(x - amax(x)). The terms are relative to an element near the largest, which changes seldom, so that
+// the errors of rescaling do not pile up.
+struct Exponentials {
+  float sum = 0, origin = -3.4028235e38f, largest = lowest<float>();
+  static float power(float exponent) { return rough_exp2(exponent * 1.44269504f); }
+  void add(float element) {
+    const float distance = element - origin;
+    const bool moves = distance > 4;
+    const float term = power(moves ? -distance : distance);
+    sum = moves ? fma(sum, term, 1.0f) : sum + term;
+    origin = moves ? element : origin;
+    largest = max_nan(largest, element);
+  }
+  void merge(const Exponentials& other) {
+    const float higher = max_nan(origin, other.origin);
+    sum = sum * power(origin - higher) + other.sum * power(other.origin - higher);
+    origin = higher;
+    largest = max_nan(largest, other.largest);
+  }
+  float result() const { return sum * power(origin - largest); }
 };
 
 //@ Deviation
@@ -92,25 +122,47 @@ struct Deviation {
   }
 };
 
-//@ Team
+//@ shuffled
+template <class State>
+inline State shuffled(State state, int distance) {
+  unsigned words[sizeof(State) / 4];
+  memcpy(words, &state, sizeof(State));
+  for (unsigned& word : words) word = shuffle_xor(word, distance);
+  memcpy(&state, words, sizeof(State));
+  return state;
+}
+
+//@ send_to_block
+template <class State>
+inline void send_to_block(int block, State* place, const State& state) {
+  unsigned words[sizeof(State) / 4];
+  memcpy(words, &state, sizeof(State));
+  unsigned* target = (unsigned*)place;
+  for (unsigned word : words) store_in_block(block, target++, word);
+}
+
+//@ Seats
 // kCount threads of a block of kThreads, kStride apart, reduce together.
 template <int kCount, int kStride, int kThreads>
-struct Team {
+struct Seats {
   static constexpr int kInWarp = kStride >= 32 ? 1 : 32 / kStride < kCount ? 32 / kStride : kCount;
   static constexpr int kWarps = kCount / kInWarp;
   static constexpr int kTeams = kThreads / kCount;
   static int rank() { return threadIdx.x / kStride % kCount; }
   static int number() { return kStride == 1 ? threadIdx.x / kCount : threadIdx.x % kStride; }
+};
+
+//@ Team
+// Each thread does all the merging that its states need.
+template <int kCount, int kStride, int kThreads>
+struct Team {
+  using Own = Seats<kCount, kStride, kThreads>;
 
   template <int kLanes, class State>
   static void exchange(State& state) {
 #pragma unroll
     for (int distance = kStride * kLanes / 2; distance >= kStride; distance /= 2) {
-      unsigned words[sizeof(State) / 4];
-      memcpy(words, &state, sizeof(State));
-      for (unsigned& word : words) word = shuffle_xor(word, distance);
-      State other;
-      memcpy(&other, words, sizeof(State));
+      State other = shuffled(state, distance);
       if constexpr (requires { State::kOrderMatters; }) {
         const State own = state;
         if (threadIdx.x & distance) state = other, other = own;
@@ -119,41 +171,102 @@ struct Team {
     }
   }
 
-  // With several warps, a barrier and `collect` must follow.
+  // With several warps there is one state, and a barrier and `collect` must follow.
   template <class State, int N>
   static void publish(State (&states)[N], unsigned char* shared = nullptr) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      exchange<kInWarp>(states[i]);
-      if (kWarps > 1 && rank() % kInWarp == 0) ((State*)shared)[(i * kWarps + rank() / kInWarp) * kTeams + number()] = states[i];
+    for (int i = 0; i < N; ++i) exchange<Own::kInWarp>(states[i]);
+    if (Own::kWarps > 1 && Own::rank() % Own::kInWarp == 0) {
+      ((State*)shared)[Own::rank() / Own::kInWarp * Own::kTeams + Own::number()] = states[0];
     }
   }
 
-  template <int kParts = kWarps, class State, int N>
-  static void collect(State (&states)[N], const unsigned char* shared) {
-    constexpr int kLanes = kParts <= 4 ? 1 : kParts < kInWarp ? kParts : kInWarp;
+  template <int kParts = Own::kWarps, class State>
+  static void collect(State (&states)[1], const unsigned char* shared) {
+    constexpr int kLanes = kParts <= 4 ? 1 : kParts < Own::kInWarp ? kParts : Own::kInWarp;
+    const State* parts = (const State*)shared + Own::rank() % kLanes * Own::kTeams + Own::number();
+    states[0] = parts[0];
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const State* parts = (const State*)shared + (i * kParts + rank() % kLanes) * kTeams + number();
-      states[i] = parts[0];
-#pragma unroll
-      for (int part = kLanes; part < kParts; part += kLanes) states[i].merge(parts[part * kTeams]);
-      exchange<kLanes>(states[i]);
-    }
+    for (int part = kLanes; part < kParts; part += kLanes) states[0].merge(parts[part * Own::kTeams]);
+    exchange<kLanes>(states[0]);
+  }
+
+  // A cluster barrier and `collect<kBlocks>` must follow.
+  template <int kBlocks, class State>
+  static void publish_to_cluster(const State (&states)[1], unsigned char* shared, int block) {
+    State* place = (State*)shared + block * Own::kTeams + Own::number();
+    for (int target = Own::rank(); target < kBlocks; target += kCount) send_to_block(target, place, states[0]);
   }
 };
 
-//@ publish_to_cluster
-// Hands a team's states to every block of the cluster. A cluster barrier and `collect<kBlocks>` must follow.
-template <class Own, int kCount, int kBlocks, class State, int N>
-inline void publish_to_cluster(const State (&states)[N], unsigned char* shared, int block) {
-  for (int target = Own::rank(); target < kBlocks; target += kCount) {
+//@ WideTeam
+// Each thread has several states. The threads share out the merging, and `read` the results after another barrier.
+template <int kCount, int kStride, int kThreads>
+struct WideTeam {
+  using Own = Seats<kCount, kStride, kThreads>;
+
+  // At each distance in the warp, a thread hands half of its states to its partner and takes the other half.
+  template <int kDistance, int kLive, class State, int N>
+  static void fold(State (&states)[N], State* place, bool owner) {
+    const bool upper = (threadIdx.x & kDistance) != 0;
+    if constexpr (kDistance < kStride) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      unsigned words[sizeof(State) / 4];
-      memcpy(words, &states[i], sizeof(State));
-      unsigned* place = (unsigned*)((State*)shared + (i * kBlocks + block) * Own::kTeams + Own::number());
-      for (unsigned word : words) store_in_block(target, place++, word);
+      for (int i = 0; i < kLive; ++i) {
+        if (owner) place[i * Own::kTeams] = states[i];
+      }
+    } else if constexpr (kLive % 2 == 0) {
+#pragma unroll
+      for (int i = 0; i < kLive / 2; ++i) {
+        State kept = states[i], given = states[i + kLive / 2];
+        if (upper) kept = given, given = states[i];
+        kept.merge(shuffled(given, kDistance));
+        states[i] = kept;
+      }
+      fold<kDistance / 2, kLive / 2>(states, place + (upper ? kLive / 2 * Own::kTeams : 0), owner);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kLive; ++i) states[i].merge(shuffled(states[i], kDistance));
+      fold<kDistance / 2, kLive>(states, place, owner && !upper);
     }
   }
-}
+
+  template <class State, int N>
+  static void publish(State (&states)[N], unsigned char* shared) {
+    State* place = (State*)shared + Own::rank() / Own::kInWarp * N * Own::kTeams + Own::number();
+    fold<kStride * Own::kInWarp / 2, N>(states, place, true);
+  }
+
+  template <int kParts, int kItems, class State>
+  static State total(const State* parts) {
+    if constexpr (kParts == 1) {
+      return parts[0];
+    } else {
+      State state = total<kParts / 2, kItems>(parts);
+      state.merge(total<kParts / 2, kItems>(parts + kParts / 2 * kItems));
+      return state;
+    }
+  }
+
+  template <int kParts = Own::kWarps, class State, int N>
+  static void collect(const State (&)[N], unsigned char* shared) {
+#pragma unroll 1
+    for (int item = threadIdx.x; item < N * Own::kTeams; item += kThreads) {
+      ((State*)shared)[item] = total<kParts, N * Own::kTeams>((State*)shared + item);
+    }
+  }
+
+  template <int kBlocks, class State, int N>
+  static void publish_to_cluster(const State (&)[N], const unsigned char* own, unsigned char* shared, int block) {
+#pragma unroll 1
+    for (int item = threadIdx.x; item < N * Own::kTeams; item += kThreads) {
+      const State state = total<Own::kWarps, N * Own::kTeams>((const State*)own + item);
+      for (int target = 0; target < kBlocks; ++target) send_to_block(target, (State*)shared + block * N * Own::kTeams + item, state);
+    }
+  }
+
+  template <class State, int N>
+  static void read(State (&states)[N], const unsigned char* shared) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) states[i] = ((const State*)shared)[i * Own::kTeams + Own::number()];
+  }
+};

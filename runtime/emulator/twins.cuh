@@ -55,6 +55,7 @@ inline float from_e4m3(unsigned short code) { return as_float(fuser::math::Minif
 template <class T>
 inline T* in_global(T* address) { return address; }
 inline unsigned char* shared_memory() { return machine->shared; }
+inline unsigned shift_down(unsigned low, unsigned high, int bits) { return (low | (unsigned long)high << 32) >> bits % 32; }
 inline unsigned shuffle_xor(unsigned word, int distance) { return machine->shuffle(word, distance); }
 inline void __syncthreads() { machine->sync_block(); }
 
