@@ -219,6 +219,7 @@ void AccessPrinter::finish_store(const StageStore& store, const std::string& val
   std::string condition = wanted(access, store.once_per_row ? kRowBits : kRowBits | kColumnBits, store.mask);
   if (store.once_per_row) condition += " && leads_row";
   const std::string target = address(store.buffer, access);
+  if (store.adds) return draft_.line("if ({}) add_atomically({}, {}[0]);", as_condition(condition), target, values);
   if (const auto bounds = lane_bounds(access)) {
     return draft_.line("store_part<{}>({}, {}, {}, {}{});", access.width, target, values, bounds->first, bounds->second,
                        as_argument(condition));

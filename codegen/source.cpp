@@ -91,7 +91,7 @@ void list_arguments(const std::vector<Form>& forms, LaunchSource& launch) {
       }
       first_blocks.push_back({.kind = Word::Kind::kInteger, .extent = launch.blocks});
       launch.blocks = launch.blocks + entry.stage->mapping.blocks();
-      launch.synchronizes |= entry.stage->work.passes > 0 || entry.stage->work.reduces_all;
+      launch.synchronizes |= entry.stage->work.passes > 0 || entry.stage->work.reduces_all || entry.stage->work.ordered;
       launch.shared_bytes = std::max(launch.shared_bytes, entry.printed.shared_bytes);
     }
   }

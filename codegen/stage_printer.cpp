@@ -29,8 +29,8 @@ class StagePrinter {
       const int64_t turns = !spread.loops ? 1 : fixed_turns ? mapping_.staged_turns : extent.hint() / covered;
       return (!packed || extent == 1) && covered * turns == extent.hint();
     };
-    values_.checks_rows =
-        !is_exact(stage.work.rows, mapping_.rows) || (mapping_.rows.loops && mapping_.staged_rows > 1);
+    values_.checks_rows = !is_exact(stage.work.rows, mapping_.rows) ||
+                          (mapping_.rows.loops && mapping_.staged_rows > 1) || stage.work.ordered;
     values_.checks_columns = stage.work.peeled || !is_exact(stage.work.columns, mapping_.columns);
   }
 
@@ -42,7 +42,7 @@ class StagePrinter {
     const std::vector<ValueId> across = mapping_.columns.loops ? std::vector<ValueId>() : reductions_over(kRowBits);
     declare_across(across);
     for (ValueId id : reductions_over(kAllBits)) declare_state(id, "[1]");
-    print_rows();
+    stage_.work.ordered ? print_owned_rows() : print_rows();
     if (!across.empty() && stage_.work.peeled && mapping_.rows.loops) define_row("0");
     finish_across(across);
     finish_all();
@@ -131,7 +131,9 @@ class StagePrinter {
     for (ValueId id = 0; id < std::ssize(body_.values) && !mapping_.columns.loops; ++id) {
       const Value& value = body_.values[id];
       const bool in_vectors = stage_.loads[id].lanes != 0 && !stage_.loads[id].staged;
-      if (in_vectors && (value.variables & kRowBits) == 0 && body_.needs(value).empty()) tables.push_back(id);
+      if (in_vectors && (value.variables & kRowBits) == 0 && body_.needs(value).empty() &&
+          !body_.buffers[value.buffer].written)
+        tables.push_back(id);
     }
     accesses_.load(tables, true);
     meetings_.await_cluster_start();
@@ -165,6 +167,23 @@ class StagePrinter {
       });
     }
     if (mapping_.rows.loops) values_.close();
+  }
+
+  void print_owned_rows() {
+    auto open_row = [&](std::string_view function) {
+      values_.open(fmt::format("auto {} = [&](Index row)", function));
+      draft_.line("const bool row_ok = row < rows;");
+    };
+    open_row("destination");
+    accesses_.load(values_.unknown({&body_.destination, 1}), false);
+    draft_.line("return {};", values_.value(body_.destination));
+    values_.close(";");
+    open_row("run_row");
+    print_phase(0);
+    print_row_stores();
+    values_.close(";");
+    draft_.line("for_owned_rows(rows, {0} * row_block + row_thread, {0} * {1}, destination, run_row);",
+                mapping_.rows.threads, row_blocks());
   }
 
   std::string row_state() const { return mapping_.rows.lanes > 1 ? "[row_lane]" : "[0]"; }
@@ -272,6 +291,9 @@ class StagePrinter {
       if (!chosen(store)) continue;
       stores.push_back(&store);
       roots.push_back(store.value);
+      absl::InlinedVector<ValueId, 4> data;
+      body_.append_needs(store.index, data);
+      roots.insert(roots.end(), data.begin(), data.end());
     }
     return stores;
   }

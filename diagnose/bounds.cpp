@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
 #include <vector>
 
 #include "ir/inference.h"
@@ -122,6 +124,38 @@ Bounds gather(const Graph& graph, const Node& node, const Bounds& source, const 
   return result;
 }
 
+// The terms for one element may come in any order, and an index that is in doubt could write anywhere.
+Bounds scatter(const Node& node, OperandBounds operands) {
+  const Bounds& index = operands[1];
+  const Sizes sizes = hints_of(node.type.shape);
+  const int along = dim_of(node, node.type.rank());
+  const Sizes strides = hints_of(contiguous_strides(node.type.shape));
+  std::multimap<int64_t, Interval> terms;
+  bool doubts = false;
+  for (int64_t flat = 0, count = index.low.elements(); flat < count; ++flat) {
+    const int64_t chosen = index.at(flat).low.integer;
+    doubts = doubts || !index.at(flat).is_point();
+    if (!doubts && (chosen < 0 || chosen >= sizes[along]))
+      refuse_at(node.location, fmt::format("index {} is out of range in {}", chosen, node.name));
+    int64_t target = 0;
+    int64_t rest = flat;
+    for (int dim = node.type.rank(); dim-- > 0 && !doubts; rest /= index.low.sizes[dim])
+      target += strides[dim] * (dim == along ? chosen : rest % index.low.sizes[dim]);
+    terms.emplace(target, operands[2].at(flat));
+  }
+  const bool any_order = std::get<bool>(node.attributes.number(Key::kAnyOrder, false));
+  const Node sum{.op = Op::kSum, .operand_type = node.type.dtype};
+  Bounds result = allocate_bounds(node);
+  fill(result, [&](int64_t flat) {
+    std::vector<Interval> row = {operands[0].at(flat)};
+    for (auto [term, end] = terms.equal_range(flat); term != end; ++term) row.push_back(term->second);
+    if (doubts) return anything(node.type.dtype);
+    if (row.size() > 1 && node.op == Op::kScatterAdd) return bound_reduction(sum, row);
+    return any_order && row.size() > 1 ? std::accumulate(row.begin() + 1, row.end(), row.back(), hull) : row.back();
+  });
+  return result;
+}
+
 // |AB - ab| is at most |A||B| - |a||b|, where |A| is |a| with its doubt added.
 Bounds matrix_product(const Node& node, OperandBounds operands) {
   auto multiply = [&](auto entry) {
@@ -174,6 +208,8 @@ Results<Bounds> bound_results(const Graph& graph, std::span<const Tensor> inputs
         return pointwise(graph, node, operands);
       case OpKind::kReduction:
         return reduction(graph, node, operands[0]);
+      case OpKind::kScatter:
+        return scatter(node, operands);
       case OpKind::kLibrary:
         return matrix_product(node, operands);
       default:

@@ -21,10 +21,11 @@ std::vector<int64_t> index_limits(const Graph& graph) {
   auto limit = [&](NodeId id, int64_t extent) { limits[id] = std::min(limits[id], extent); };
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
-    if (node.op == Op::kGather) {
+    if (node.op == Op::kGather || node.kind() == OpKind::kScatter) {
       limit(node.operands[0], limits[id]);
+      if (node.op != Op::kGather) limit(node.operands[2], limits[id]);
       const int64_t extent = graph[node.operands[0]].type.shape[dim_of(node, node.type.rank())].hint();
-      if (node.type.elements() != 0) limit(node.operands[1], extent);
+      if (graph[node.operands[1]].type.elements() != 0) limit(node.operands[1], extent);
     } else if (node.op != Op::kArgmax && node.op != Op::kArgmin) {
       for (NodeId operand : node.operands) limit(operand, limits[id]);
     }

@@ -35,7 +35,7 @@ struct KeyRow {
 constexpr std::string_view kInteger = "an integer";
 constexpr std::string_view kList = "a list of integers";
 constexpr std::string_view kType = "a type, such as f32[4, 8]";
-constexpr std::array<KeyRow, 20> kKeys = {{
+constexpr std::array<KeyRow, 21> kKeys = {{
     {"target", is<std::string>, "a string"},
     {"type", is<TensorType>, kType},
     {"dtype", is<DType>, "an element type, such as f32"},
@@ -45,6 +45,7 @@ constexpr std::array<KeyRow, 20> kKeys = {{
     {"dim", is_number<Extent>, kInteger},
     {"dims", is_integer_list, kList},
     {"keepdim", is_number<bool>, "true or false"},
+    {"any_order", is_number<bool>, "true or false"},
     {"correction", is<Number>, "a number"},
     {"shape", is_integer_list, kList},
     {"start", is_number<Extent>, kInteger},

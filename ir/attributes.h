@@ -26,6 +26,7 @@ enum class Key : uint8_t {
   kDim,
   kDims,
   kKeepdim,
+  kAnyOrder,
   kCorrection,
   kShape,
   kStart,

@@ -94,6 +94,8 @@ class Inference {
         return store();
       case OpKind::kLibrary:
         return library();
+      case OpKind::kScatter:
+        return scatter();
       case OpKind::kView:
       case OpKind::kIndexing:
         return index_map();
@@ -310,17 +312,34 @@ class Inference {
     }
   }
 
-  void gather() {
+  void require_index() const {
     const Node& index = operand(1);
+    const Extents& indexed = operand(0).type.shape;
     const int along = dim_of(node_, rank());
     require_device(index);
     if (index.type.dtype != DType::kI64 && index.type.dtype != DType::kI32) {
       refuse("an index is i64 or i32, not {}", described(index));
     }
-    bool fits = index.type.rank() == rank() && (less(0, shape()[along]) || equal(index.type.elements(), 0));
-    for (int dim = 0; fits && dim < rank(); ++dim) fits = dim == along || !less(shape()[dim], index.type.shape[dim]);
+    bool fits = index.type.rank() == rank() && (less(0, indexed[along]) || equal(index.type.elements(), 0));
+    for (int dim = 0; fits && dim < rank(); ++dim) fits = dim == along || !less(indexed[dim], index.type.shape[dim]);
     if (!fits) refuse("{} cannot index {}", described(index), described(operand(0)));
-    shape() = index.type.shape;
+  }
+
+  void gather() {
+    require_index();
+    shape() = operand(1).type.shape;
+  }
+
+  void scatter() const {
+    const Node& source = operand(2);
+    const DType type = node_.type.dtype;
+    require_index();
+    require_device(source);
+    if (!std::ranges::equal(source.type.shape, operand(1).type.shape, equal))
+      refuse("the shapes of {} and {} do not match", described(operand(1)), described(source));
+    if (source.type.dtype != type) refuse("{} does not fit into {}", described(source), described(operand(0)));
+    if (node_.op == Op::kScatterAdd && size_of(type) < 4)
+      refuse("scatter_add takes i32, i64, f32 or f64, not {}; cast before and after it", name_of(type));
   }
 
   const Graph& graph_;

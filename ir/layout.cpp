@@ -102,7 +102,8 @@ Extents given_strides(const Node& node) {
 
 Extents natural_strides(const Graph& graph, const Node& node) {
   const Extents& shape = node.type.shape;
-  const bool follows = node.kind() == OpKind::kPointwise || node.kind() == OpKind::kTransfer || node.op == Op::kFlip;
+  const bool follows = node.kind() == OpKind::kPointwise || node.kind() == OpKind::kTransfer ||
+                       node.kind() == OpKind::kScatter || node.op == Op::kFlip;
   if (follows && shape.size() > 1) {
     for (NodeId id : node.operands) {
       if (graph[id].type.shape == shape) return dense_strides(shape, memory_order(shape, graph[id].layout.strides));

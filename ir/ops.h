@@ -82,7 +82,8 @@
   ROW(kBitwiseOr,  "bitwise_or",  2, kInteger, 1,  never,             T(a | b)) \
   ROW(kBitwiseXor, "bitwise_xor", 2, kInteger, 1,  never,             T(a ^ b)) \
   ROW(kShiftLeft,  "bitwise_left_shift",  2, kInteger, 2, never,      shift_left(a, b)) \
-  ROW(kShiftRight, "bitwise_right_shift", 2, kInteger, 2, never,      shift_right(a, b))
+  ROW(kShiftRight, "bitwise_right_shift", 2, kInteger, 2, never,      shift_right(a, b)) \
+  ROW(kPhilox,     "philox",      2, kInteger, 18, never,             T(philox(a, b)))
 
 // The other operations: name, operands (-1: any number), kind, and attributes. One with "?" is optional.
 #define FUSER_STRUCTURAL_OPS(ROW) \
@@ -108,6 +109,8 @@
   ROW(kPad,     "pad",     1,  kIndexing,  "low high value?") \
   ROW(kCat,     "cat",     -1, kIndexing,  "dim") \
   ROW(kGather,  "gather",  2,  kIndexing,  "dim") \
+  ROW(kScatter, "scatter", 3,  kScatter,   "dim any_order?") \
+  ROW(kScatterAdd, "scatter_add", 3, kScatter, "dim any_order?") \
   ROW(kTo,      "to",      1,  kTransfer,  "device") \
   ROW(kStore,   "store",   2,  kEffect,    "") \
   ROW(kExtern,  "extern",  -1, kLibrary,   "target result? device? arguments?") \
@@ -129,6 +132,7 @@ enum class OpKind : uint8_t {
   kReduction,
   kView,      // reads each element of its result from one place in its operand
   kIndexing,  // chooses the place by a condition or by data
+  kScatter,   // chooses by data where to write
   kTransfer,
   kEffect,
   kLibrary,

@@ -83,6 +83,8 @@ class NodeEvaluator {
         return pointwise();
       case OpKind::kReduction:
         return reduction();
+      case OpKind::kScatter:
+        return scatter();
       default:
         return move_elements();
     }
@@ -253,13 +255,26 @@ class NodeEvaluator {
     });
   }
 
+  void follow_index(Sizes& position, int dim) const {
+    position[dim] = read_as(operands_[1], position, DType::kI64).integer;
+    if (position[dim] < 0 || position[dim] >= operands_[0].sizes[dim]) {
+      refuse_at(node_.location, fmt::format("index {} is out of range in {}", position[dim], node_.name));
+    }
+  }
+
   void gather() const {
-    const int dim = dim_of(node_, rank());
-    fill_from([&](Sizes& position) {
-      position[dim] = read_as(operands_[1], position, DType::kI64).integer;
-      if (position[dim] < 0 || position[dim] >= operands_[0].sizes[dim]) {
-        refuse_at(node_.location, fmt::format("index {} is out of range in {}", position[dim], node_.name));
-      }
+    fill_from([&, dim = dim_of(node_, rank())](Sizes& position) { follow_index(position, dim); });
+  }
+
+  void scatter() const {
+    const DType type = result_.dtype;
+    fill_from([](const Sizes&) {});
+    for_each_position(operands_[1].sizes, [&, dim = dim_of(node_, rank())](Sizes position) {
+      Element element = read_as(operands_[2], position, type);
+      follow_index(position, dim);
+      if (node_.op == Op::kScatterAdd)
+        element = apply_pointwise(Op::kAdd, type, {read_as(result_, position, type), element});
+      write_element(result_.address(position), type, element);
     });
   }
 

@@ -87,6 +87,29 @@ constexpr T shift_right(T a, T b) {
   return wrapping(b) >= 8 * sizeof(T) ? T(a < 0 ? -1 : 0) : T(a >> b);
 }
 
+//@ philox
+// One word of the Philox4x32-10 stream with the key `seed`. Four neighbouring positions share their rounds.
+constexpr unsigned philox(unsigned long long seed, unsigned long long position) {
+  auto a = static_cast<unsigned>(position >> 2);
+  auto b = static_cast<unsigned>(position >> 34);
+  unsigned c = 0;
+  unsigned d = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+  for (unsigned turn = 0; turn < 10; ++turn) {
+    const unsigned long long first = 0xD2511F53ULL * a;
+    const unsigned long long second = 0xCD9E8D57ULL * c;
+    a = static_cast<unsigned>(second >> 32) ^ b ^ (static_cast<unsigned>(seed) + turn * 0x9E3779B9U);
+    c = static_cast<unsigned>(first >> 32) ^ d ^ (static_cast<unsigned>(seed >> 32) + turn * 0xBB67AE85U);
+    b = static_cast<unsigned>(second);
+    d = static_cast<unsigned>(first);
+  }
+  const unsigned even = position & 2 ? c : a;
+  const unsigned odd = position & 2 ? d : b;
+  return position & 1 ? odd : even;
+}
+
 //@ max_nan
 // NaN wins, and 0 is above -0, as on the GPU. Adding two zeros gives the larger.
 template <class T>

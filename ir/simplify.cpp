@@ -147,6 +147,10 @@ class Simplifier {
     Operands operands;
     for (NodeId operand : old.operands) operands.push_back(mapped_[operand]);
     if (old.op == Op::kStore) operands[1] = unshared(operands[1]);
+    if (old.kind() == OpKind::kScatter && old_[old.operands[1]].type.elements() == 0) {
+      return new_.add(
+          {Op::kCopy, {operands[0]}, {{Key::kStrides, to_numbers(old.layout.strides)}}, old.name, old.location});
+    }
     if (is_idle(id, operands)) return remove(id, Removal::Cause::kIdle, operands[0]);
     const bool pure = old.op != Op::kInput && old.op != Op::kStore && old.kind() != OpKind::kLibrary;
     if (!pure) return new_.add_copy(old, std::move(operands));

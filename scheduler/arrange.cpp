@@ -121,11 +121,15 @@ class Arranger {
     lead_ = leader(-1);
     Axes order = memory_order();
     const bool finishes = std::ranges::any_of(body_.buffers, &Buffer::partial);
-    if (lead_ != nullptr && points_ >= kLeastTiledPoints && !finishes) crosser_ = leader(lead_->fast_axis);
+    const bool ordered = result_.work.ordered = body_.destination != kNoValue;
+    if (lead_ != nullptr && points_ >= kLeastTiledPoints && !finishes && !ordered) crosser_ = leader(lead_->fast_axis);
     result_.reduces_along = along_ && (*along_ != space_.all() || crosser_ == nullptr);
     AxisSet columns = space_.all();
     if (result_.reduces_along) {
       columns = *along_;
+    } else if (ordered) {
+      columns &= ~body_.ordered_axes;
+      order = space_.writes[0].axes;
     } else if (crosser_ != nullptr) {
       auto* const crossing = std::ranges::find(order, crosser_->fast_axis);
       columns = set_of(Axes(crossing + 1, order.end()));
@@ -133,7 +137,7 @@ class Arranger {
       columns &= ~table_axes(order);
     }
     for (int axis : order) ((columns >> axis & 1) != 0 ? result_.columns : result_.rows).push_back(axis);
-    result_.work.rows_fast = !order.empty() && (columns >> order.back() & 1) == 0;
+    result_.work.rows_fast = !order.empty() && !ordered && (columns >> order.back() & 1) == 0;
     const Axes& slow = result_.work.rows_fast ? result_.columns : result_.rows;
     if (crosser_ != nullptr && (slow.empty() || slow.back() != crosser_->fast_axis)) crosser_ = nullptr;
   }
@@ -203,13 +207,15 @@ class Arranger {
   }
 
   void choose_lanes() {
-    if (lead_ == nullptr) return;
+    // Atomic additions take one element each, and are fastest where a warp's are adjacent.
+    if (lead_ == nullptr || std::ranges::any_of(body_.stores, &Store::adds)) return;
     Work& work = result_.work;
     int& fast_lanes = work.rows_fast ? work.row_lanes : work.column_lanes;
     int& slow_lanes = work.rows_fast ? work.column_lanes : work.row_lanes;
     const Extent fast = work.rows_fast ? work.rows : work.columns;
     const Extent slow = work.rows_fast ? work.columns : work.rows;
     const int natural = natural_lanes();
+    if (work.ordered) return widen(fast_lanes, natural, fast, *lead_);
     if (fast.is_constant() && fast.hint() <= kMostDenseLanes && fast.hint() % natural != 0 && slow.hint() >= natural) {
       // A vector of several whole short rows.
       fast_lanes = static_cast<int>(fast.hint());

@@ -72,7 +72,8 @@ struct Store {
   Index index;
   ValueId value;
   ValueId mask = kNoValue;
-  AxisSet axes = 0;  // that its index runs over
+  AxisSet axes = 0;   // that its index runs over
+  bool adds = false;  // atomically
 };
 
 // A value follows all that it depends on. The variables of the indices are at first the axes of a space.
@@ -81,6 +82,9 @@ struct Body {
   std::vector<Value> values;
   std::vector<Store> stores;
   std::vector<Buffer> buffers;
+  // Of a scatter that keeps its order: the checked index, and the axes along which two points may write one element.
+  ValueId destination = kNoValue;
+  AxisSet ordered_axes = 0;
 
   // Those of its operands and its mask.
   uint32_t operand_variables(const Value& value) const;

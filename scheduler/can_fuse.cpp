@@ -31,7 +31,7 @@ class Merger {
     add(second_, first_, Unifier::kSecond, merged);
     std::ranges::sort(merged.space.reductions, {}, &Anchor::node);
     merged.passes = passes(merged);
-    for (auto check : {&Merger::check_size, &Merger::check_stores, &Merger::check_reductions}) {
+    for (auto check : {&Merger::check_size, &Merger::check_scatter, &Merger::check_stores, &Merger::check_reductions}) {
       if (const auto rejection = (this->*check)(merged)) return *rejection;
     }
     merged.predicted_us = predict_us(graph_, merged, context_.gpu);
@@ -41,6 +41,7 @@ class Merger {
 
  private:
   bool is_kernel() const { return first_.kind == Step::Kind::kKernel; }
+  bool is_scatter(const Anchor& write) const { return is_kernel() && graph_[write.node].kind() == OpKind::kScatter; }
   static int64_t points(const Summary& summary) { return summary.space.count(summary.space.all()).hint(); }
 
   std::optional<Rejection> match_axes() {
@@ -48,6 +49,7 @@ class Merger {
       const Read* read = second_.find_read(write.node);
       if (read == nullptr) continue;
       if (graph_[write.node].op == Op::kBarrier) return Rejection{Reason::kBarrier, {Named{write.node}}};
+      if (is_scatter(write)) return Rejection{Reason::kScatter, {Named{write.node}}};
       if (is_kernel() && (!read->aligned || !unifier_.match(write.axes, read->axes))) {
         return Rejection{Reason::kIndexMismatch, {Named{write.node}}};
       }
@@ -119,6 +121,15 @@ class Merger {
     if (fits) return std::nullopt;
     return Rejection{Reason::kTooLarge,
                      {int64_t{merged.operations}, tensors(merged), std::ssize(merged.space.reductions)}};
+  }
+
+  std::optional<Rejection> check_scatter(const Summary& merged) const {
+    const Space& space = merged.space;
+    for (const Anchor& write : space.writes) {
+      if (is_scatter(write) && (space.writes.size() > 1 || !space.reductions.empty() || write.domain() != space.all()))
+        return Rejection{Reason::kScatter, {Named{write.node}}};
+    }
+    return std::nullopt;
   }
 
   // An input is updated in place only if each of its elements is read by the one thread that overwrites it.

@@ -74,11 +74,31 @@ class Lowering {
 
   void write(const Anchor& anchor) {
     const Node& node = graph_[anchor.node];
+    const bool scatters = node.kind() == OpKind::kScatter;
+    if (scatters && !rules_.fills) return scatter(anchor);
     const Place where = place(body_.algebra.unflatten(flat(anchor.axes), node.type.shape), kNoValue);
     const bool is_store = node.op == Op::kStore;
     const NodeId target = is_store ? node.operands[0] : anchor.node;
-    const ValueId value = at(is_store ? node.operands[1] : anchor.node, where, anchor.node);
+    const ValueId value = at(is_store || scatters ? node.operands[is_store ? 1 : 0] : anchor.node, where, anchor.node);
     add_store(memory_of(target), address(target, where->first), value, anchor.axes);
+  }
+
+  void scatter(const Anchor& anchor) {
+    const NodeId id = anchor.node;
+    const Node& node = graph_[id];
+    const Place from = place(body_.algebra.unflatten(flat(anchor.axes), graph_[node.operands[1]].type.shape), kNoValue);
+    const Position to = follow_index(id, from);
+    const bool any_order = std::get<bool>(node.attributes.number(Key::kAnyOrder, false));
+    ValueId value = at(node.operands[2], from, id);
+    if (!any_order) {
+      const int dim = dim_of(node, node.type.rank());
+      body_.destination = body_.algebra[to[dim].terms[0].atom].source;
+      body_.ordered_axes = body_.algebra.variables(to[dim]) | body_.algebra.variables(from->first[dim]);
+    }
+    if (!any_order && node.op == Op::kScatterAdd)
+      value = operation(id, Op::kAdd, node.type.dtype, {load(memory_of(id), address(id, to), kNoValue, id), value});
+    add_store(memory_of(id), address(id, to), value, anchor.axes);
+    body_.stores.back().adds = any_order && node.op == Op::kScatterAdd;
   }
 
   ValueId load(const Buffer& buffer, const Index& index, ValueId mask, NodeId reader) {
@@ -171,7 +191,7 @@ class Lowering {
       case Op::kCat:
         return cat(id, where);
       case Op::kGather:
-        return gather(id, where);
+        return at(node.operands[0], place(follow_index(id, where), where->second), id);
       default:
         break;
     }
@@ -275,7 +295,8 @@ class Lowering {
     return result == kNoValue ? constant(Extent(0), node.type.dtype) : result;
   }
 
-  ValueId gather(NodeId id, Place where) {
+  // The position that the index of a gather or a scatter points to.
+  Position follow_index(NodeId id, Place where) {
     const Node& node = graph_[id];
     const int dim = dim_of(node, node.type.rank());
     const Extent extent = graph_[node.operands[0]].type.shape[dim];
@@ -292,7 +313,7 @@ class Lowering {
     }
     Position position = where->first;
     position[dim] = entry->second;
-    return at(node.operands[0], place(std::move(position), where->second), id);
+    return position;
   }
 
   void reduce(const Anchor& anchor) {

@@ -19,6 +19,7 @@ struct LoweringRules {
   // Empty when only the pattern of reads matters: a load's index is then row-major, whatever the layout.
   std::span<const Numerics> numerics;
   OnlineSums online;
+  bool fills = false;  // as for space_of
   // Reductions whose results an earlier launch left in scratch memory.
   absl::flat_hash_map<NodeId, Buffer> finished;
   // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.

@@ -203,6 +203,18 @@ Mapping flat_mapping(const Work& work) {
   return mapping;
 }
 
+// Each warp owns some destinations in a strip of columns, and goes through all rows to find those that it must run.
+Mapping ordered_mapping(const Work& work, const Gpu& gpu) {
+  constexpr int64_t kMostSteps = 4;
+  constexpr int kWarps = kBlockThreads / kWarpThreads;
+  Mapping mapping{.rows = {.threads = kWarps, .loops = true},
+                  .columns = {.lanes = work.column_lanes, .threads = kWarpThreads}};
+  mapping.columns.steps = static_cast<int>(std::min(ceil_of(work.columns.hint(), mapping.columns.tile()), kMostSteps));
+  mapping.columns.blocks = ceil_div(work.columns, mapping.columns.tile());
+  mapping.rows.blocks = ceil_of(int64_t{4} * gpu.multiprocessors, mapping.columns.blocks.hint());
+  return mapping;
+}
+
 // A row whose length varies is planned for the longest of its class, so that few kernels serve all lengths.
 int64_t longest_of_class(int64_t columns) {
   constexpr int64_t kFinerFrom = 256;
@@ -213,6 +225,7 @@ int64_t longest_of_class(int64_t columns) {
 }  // namespace
 
 Mapping choose_mapping(const Work& work, const Gpu& gpu) {
+  if (work.ordered) return ordered_mapping(work, gpu);
   if (work.passes == 0 && work.rows == 1 && !work.reduces_all) return flat_mapping(work);
   Work usual = work;
   const bool varies = !work.columns.is_constant() && work.passes > 0;

@@ -28,6 +28,7 @@ struct Work {
   int across_words = 0;    // and those across the rows, for each column
   bool reduces_all = false;
   bool must_finish = false;    // its rows may not be split over blocks
+  bool ordered = false;        // rows that write to one destination must run in order, in one warp
   int element_bytes = 4;       // of the access that the lanes are chosen for
   int streamed_bytes = 0;      // loaded for each point
   int stageable_bytes = 0;     // those of them that can be copied straight to shared memory

@@ -45,7 +45,7 @@ std::vector<Numerics> decide_numerics(const Graph& graph, const std::vector<bool
     numerics[id] = {rounded, approximate, contracted};
 
     const bool moves = node.kind() == OpKind::kView || node.kind() == OpKind::kIndexing || node.op == Op::kCopy;
-    const bool leaves = node.op == Op::kStore || node.kind() == OpKind::kLibrary;
+    const bool leaves = node.op == Op::kStore || node.kind() == OpKind::kLibrary || node.kind() == OpKind::kScatter;
     for (NodeId operand : node.operands) {
       Uses& use = uses[operand];
       const bool same_type = graph[operand].type.dtype == node.type.dtype;

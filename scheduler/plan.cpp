@@ -35,6 +35,7 @@ struct Selection {
 struct Strategy {
   OnlineSums online;
   bool chains = true;  // a launch uses the results of its own reductions where it can
+  bool fills = false;  // as for space_of
 };
 
 // Cuts a group into launches. Within one, reductions along the rows feed what follows them. Any other reduction, and
@@ -45,7 +46,7 @@ class Planner {
       : context_(context),
         graph_(context.graph),
         space_(space),
-        rules_{members, context.numerics, strategy.online},
+        rules_{members, context.numerics, strategy.online, strategy.fills},
         chains_(strategy.chains) {
     for (const Anchor& write : space.writes) pending_.push_back(&write);
     unstarted_ = (Reductions{1} << space.reductions.size()) - 1;
@@ -324,6 +325,12 @@ double plan_us(const Plan& plan, const Gpu& gpu) {
 Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
   Strategy strategy;
   Plan best = Planner(context, members, space, strategy).run();
+  if (const NodeId scatter = scatter_of(context.graph, space); scatter != kNoNode) {
+    Plan plan = Planner(context, members, space_of(context.graph, scatter, /*fills=*/true), {.fills = true}).run();
+    plan.stages.push_back(std::move(best.stages.front()));
+    plan.bytes += best.bytes;
+    return plan;
+  }
   auto any_stage = [&](auto test) { return std::ranges::any_of(best.stages, test); };
   auto try_strategy = [&](const Strategy& other) {
     Plan plan = Planner(context, members, space, other).run();

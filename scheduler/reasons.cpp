@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view kIllegal = "illegal";
 constexpr std::string_view kUnsupported = "unsupported";
 
-constexpr std::array<ReasonInfo, 16> kReasons = {{
+constexpr std::array<ReasonInfo, 17> kReasons = {{
     {Reason::kDeviceMismatch, "device-mismatch", kIllegal, "the two run on different devices",
      "device mismatch (node1: {}, node2: {})",
      "keep step counters and other such values on the GPU; a copy to the host waits for the GPU, while a 0-dim host "
@@ -31,6 +31,9 @@ constexpr std::array<ReasonInfo, 16> kReasons = {{
     {Reason::kReductionAxes, "reduction-axes", kUnsupported, "the reductions do not fit one matrix of rows and columns",
      "{} does not run along the rows, across the rows or over all of the fused iteration space",
      "reduce over the same dims, or over all the others"},
+    {Reason::kScatter, "scatter", kUnsupported, "a scatter shares a kernel only with what feeds it alone",
+     "{} is a scatter, which shares a kernel only with pointwise work that feeds it alone",
+     "do the pointwise work before the scatter, or gather instead"},
     {Reason::kTooLarge, "too-large", kUnsupported, "the kernel would be too large",
      "the kernel would have {} operations, {} tensors and {} reductions",
      "nothing; a kernel of this size is seldom bound by memory"},

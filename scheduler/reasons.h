@@ -21,6 +21,7 @@ enum class Reason : uint8_t {
   kIndexMismatch,
   kShapeMismatch,
   kReductionAxes,
+  kScatter,
   kTooLarge,
   kRoundLimit,
   kUnprofitable,

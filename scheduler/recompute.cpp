@@ -55,7 +55,8 @@ class ConeSearch {
  private:
   bool is_recomputable(NodeId id) const {
     const Node& node = graph_[id];
-    if (step_kind(graph_, id) != Step::Kind::kKernel || node.kind() == OpKind::kReduction || node.op == Op::kBarrier)
+    if (step_kind(graph_, id) != Step::Kind::kKernel || node.kind() == OpKind::kReduction ||
+        node.kind() == OpKind::kScatter || node.op == Op::kBarrier)
       return false;
     // The copy of a read could come after the store that the original precedes.
     return groups_.owner(id) != id_ && std::ranges::none_of(node.operands, [&](NodeId operand) {

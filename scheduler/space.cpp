@@ -35,10 +35,11 @@ void Space::split(int axis, Extent inner) {
   });
 }
 
-Space space_of(const Graph& graph, NodeId id) {
+Space space_of(const Graph& graph, NodeId id, bool fills) {
   const Node& node = graph[id];
   const bool reduces = node.kind() == OpKind::kReduction;
-  const TensorType& domain = reduces ? graph[node.operands[0]].type : node.type;
+  const bool scatters = node.kind() == OpKind::kScatter && !fills;
+  const TensorType& domain = reduces || scatters ? graph[node.operands[scatters ? 1 : 0]].type : node.type;
   const Dims reduced = reduces ? dims_of(node, domain.rank()) : Dims();
   Space space;
   Anchor anchor{id};
@@ -56,6 +57,11 @@ Space space_of(const Graph& graph, NodeId id) {
   space.writes.push_back({id, anchor.axes});
   if (reduces) space.reductions.push_back(anchor);
   return space;
+}
+
+NodeId scatter_of(const Graph& graph, const Space& space) {
+  const bool scatters = space.writes.size() == 1 && graph[space.writes[0].node].kind() == OpKind::kScatter;
+  return scatters ? space.writes[0].node : kNoNode;
 }
 
 }  // namespace fuser

@@ -50,7 +50,10 @@ struct Space {
   }
 };
 
-// The space of one operation by itself. Dims that it treats alike share an axis.
-Space space_of(const Graph& graph, NodeId node);
+// The space of one operation by itself. Dims that it treats alike share an axis. That of a scatter runs over its
+// index. An earlier launch `fills` its result with its first operand, in a space that runs over the result.
+Space space_of(const Graph& graph, NodeId node, bool fills = false);
+// The scatter that a space writes, which is then its only anchor, or kNoNode.
+NodeId scatter_of(const Graph& graph, const Space& space);
 
 }  // namespace fuser

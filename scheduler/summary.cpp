@@ -60,29 +60,38 @@ void keep_live(const Graph& graph, const Space& space, std::vector<NodeId>& memb
   members.assign(kept.rbegin(), kept.rend());
 }
 
-void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
-  const Body body = lower(graph, summary.space, {.members = members});
-  summary.reads.clear();
-  summary.operations = 0;
-  summary.instructions = 0;
+// Reads in any other space than the summary's own are not aligned.
+void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
+  const Body body = lower(graph, space, rules);
   for (const Value& value : body.values) {
     const bool reduces = value.kind == Value::Kind::kReduce;
-    const int64_t points = summary.space.count(value.variables | value.reduced).hint();
+    const int64_t points = space.count(value.variables | value.reduced).hint();
     if (value.kind == Value::Kind::kOperation || reduces) {
       summary.operations += value.node != kNoNode ? 1 : 0;
       summary.instructions += static_cast<double>(points) * info(value.op).cost;
     }
     if (value.kind == Value::Kind::kHostScalar) {
       const auto reader = std::ranges::find_if(
-          members, [&](NodeId id) { return std::ranges::count(graph[id].operands, value.node) > 0; });
+          rules.members, [&](NodeId id) { return std::ranges::count(graph[id].operands, value.node) > 0; });
       summary.add_read(graph, {graph.base(value.node), *reader, true});
     }
-    if (value.kind != Value::Kind::kLoad) continue;
+    if (value.kind != Value::Kind::kLoad || summary.find_write(body.buffers[value.buffer].node) != nullptr) continue;
     const NodeId source = body.buffers[value.buffer].node;
     const TensorType& type = graph[source].type;
-    const auto axes = as_digits(body.algebra, value.index, summary.space, type.elements());
+    const auto axes = rules.fills ? std::nullopt : as_digits(body.algebra, value.index, space, type.elements());
     const int64_t bytes = std::min(points, type.elements().hint()) * size_of(type.dtype);
     summary.add_read(graph, {source, value.node, axes.has_value(), axes.value_or(Axes()), bytes});
+  }
+}
+
+void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
+  summary.reads.clear();
+  summary.operations = 0;
+  summary.instructions = 0;
+  trace_body(graph, summary.space, {.members = members}, summary);
+  if (const NodeId scatter = scatter_of(graph, summary.space); scatter != kNoNode) {
+    Space filled = space_of(graph, scatter, /*fills=*/true);
+    trace_body(graph, filled, {.members = members, .fills = true}, summary);
   }
   summary.operations = std::max(summary.operations, static_cast<int>(members.size()));
 }

@@ -169,3 +169,23 @@ inline void stage(T* slot, const T* safe, const T* address, Index last, bool wan
     copy_async<kWidth * sizeof(T)>(slot + lane, valid > 0 ? address + lane : safe, valid * sizeof(T));
   }
 }
+
+//@ for_owned_rows
+// A warp, which is `owner` among `owners`, runs in order the rows whose destinations it owns.
+template <class Index, class Destination, class Run>
+inline void for_owned_rows(Index rows, unsigned owner, unsigned owners, Destination destination, Run run) {
+  constexpr int kBatch = 8;
+  for (Index first = 0; first < rows; first += 32 * kBatch) {
+    unsigned owned = 0;
+#pragma unroll
+    for (int part = 0; part < kBatch; ++part) {
+      const Index row = first + 32 * part + threadIdx.x % 32;
+      const unsigned long long hash = unsigned(destination(row)) * 2654435769U;
+      owned |= unsigned(row < rows && hash * owners >> 32 == owner) << part;
+    }
+#pragma unroll 1
+    for (int part = 0, parts = ballot(owned != 0) != 0 ? kBatch : 0; part < parts; ++part) {
+      for (unsigned left = ballot(owned >> part & 1); left != 0; left &= left - 1) run(first + 32 * part + lowest_bit(left));
+    }
+  }
+}

@@ -119,6 +119,19 @@ inline unsigned shift_down(unsigned low, unsigned high, int bits) { return __fun
 //@ shuffle_xor
 inline unsigned shuffle_xor(unsigned word, int distance) { return __shfl_xor_sync(0xffffffff, word, distance); }
 
+//@ ballot
+inline unsigned ballot(bool vote) { return __ballot_sync(0xffffffff, vote); }
+
+//@ lowest_bit
+inline int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
+
+//@ add_atomically
+template <class T>
+inline void add_atomically(T* address, T value) {
+  atomicAdd(address, value);
+}
+inline void add_atomically(long long* address, long long value) { atomicAdd((unsigned long long*)address, value); }
+
 //@ shared_memory
 inline unsigned char* shared_memory() {
   extern __shared__ __align__(16) unsigned char memory[];
@@ -166,4 +179,4 @@ inline void await_earlier_launch() {
 }
 
 //@ fail
-inline void fail(const char* message) { __assertfail(message, "a kernel of fuser", 0, "gather", 1); }
+inline void fail(const char* message) { __assertfail(message, "a kernel of fuser", 0, "checked_index", 1); }

@@ -58,6 +58,18 @@ inline unsigned char* shared_memory() { return machine->shared; }
 inline unsigned shift_down(unsigned low, unsigned high, int bits) { return (low | (unsigned long)high << 32) >> bits % 32; }
 inline unsigned shuffle_xor(unsigned word, int distance) { return machine->shuffle(word, distance); }
 inline void __syncthreads() { machine->sync_block(); }
+inline unsigned ballot(bool vote) {
+  unsigned votes = unsigned(vote) << threadIdx.x % 32;
+  for (int distance = 1; distance < 32; distance *= 2) votes |= shuffle_xor(votes, distance);
+  return votes;
+}
+inline int lowest_bit(unsigned bits) { return __builtin_ctz(bits); }
+template <class T>
+inline void add_atomically(T* address, T value) {
+  T old = *address, sum;
+  do sum = T(0.5) != 0 ? old + value : T(fuser::math::wrapping(old) + fuser::math::wrapping(value));
+  while (!__atomic_compare_exchange(address, &old, &sum, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+}
 
 template <int kBytes>
 inline void copy_async(void* to, const void* from, int valid) {

@@ -70,7 +70,7 @@ TEST(LateBinding, AThousandRowCountsNeedFewKernels) {
 }
 
 // The planner does not reach this yet.
-TEST(LateBinding, DISABLED_EveryWidthNeedsFewKernels) {
+TEST(LateBinding, EveryWidthNeedsFewKernels) {
   Dry dry(layer_norm());
   CallRecord call = dry.at({512, 1});
   for (int64_t width = 1; width <= 16384; ++width) {

@@ -73,7 +73,8 @@ class Audit {
     for (const auto& plan : step.plans) {
       for (const Stage& stage : plan->stages) {
         for (const Buffer& buffer : stage.body.buffers) {
-          if (buffer.scratch < 0 && buffer.read) reads.insert(buffer.node);
+          const bool adds_to_itself = buffer.written && graph_[buffer.node].kind() == OpKind::kScatter;
+          if (buffer.scratch < 0 && buffer.read && !adds_to_itself) reads.insert(buffer.node);
           if (buffer.scratch < 0 && buffer.written && graph_[buffer.node].op != Op::kInput)
             writer_[buffer.node] = number;
         }
@@ -126,6 +127,8 @@ class Audit {
         return kernels && has_domain(from, number(0)) && has_domain(to, number(1));
       case Reason::kReductionAxes:
         return kernels && is_step_of_named(Kind::kKernel) && graph_[named()].kind() == OpKind::kReduction;
+      case Reason::kScatter:
+        return kernels && is_step_of_named(Kind::kKernel) && graph_[named()].kind() == OpKind::kScatter;
       case Reason::kTooLarge:
         return number(0) > kMaxOperations || number(1) > kMaxTensors || number(2) > kMaxReductions;
       case Reason::kUnprofitable:

@@ -163,9 +163,8 @@ void cat(GraphDraft& draft, const Value& x) {
   draft.add("cat({}, dim={})", fmt::join(parts, ", "), dim);
 }
 
-void gather(GraphDraft& draft, const Value& x) {
-  const int dim = any_dim(draft, x);
-  if (x.type.shape[dim].hint() == 0) return;
+NodeId index_into(GraphDraft& draft, const Value& x, int dim) {
+  if (x.type.shape[dim].hint() == 0) refuse("nothing to index");
   TensorType type = {draft.one_of({DType::kI64, DType::kI32}), x.type.shape};
   type.shape[dim] = draft.percent(50) ? type.shape[dim] : draft.between(1, 20);
   const std::string range = fmt::format(", range=[0, {}]", (x.type.shape[dim] - 1).text());
@@ -180,7 +179,21 @@ void gather(GraphDraft& draft, const Value& x) {
   } else {
     index = draft.input(type, x.device, range);
   }
-  draft.add("gather({}, {}, dim={})", x.name, draft.name(index), dim);
+  return index;
+}
+
+void gather(GraphDraft& draft, const Value& x) {
+  const int dim = any_dim(draft, x);
+  draft.add("gather({}, {}, dim={})", x.name, draft.name(index_into(draft, x, dim)), dim);
+}
+
+void scatter(GraphDraft& draft, const Value& x) {
+  const int dim = any_dim(draft, x);
+  const Value index = value_of(draft, index_into(draft, x, dim));
+  std::string source = draft.name(draft.input({x.type.dtype, index.type.shape}, x.device));
+  if (draft.percent(50)) source = draft.name(draft.add("mul({}, {})", source, source));
+  const char* op = size_of(x.type.dtype) >= 4 && draft.percent(70) ? "scatter_add" : "scatter";
+  draft.add("{}({}, {}, {}, dim={}, any_order={})", op, x.name, index.name, source, dim, draft.percent(40));
 }
 
 void generator(GraphDraft& draft, const Value& x) {
@@ -224,7 +237,8 @@ enum class Style : uint8_t { kMixed, kPointwise, kLarge };
 auto any_step(GraphDraft& draft, Style style) {
   if (style != Style::kPointwise && draft.percent(style == Style::kLarge ? 10 : 30)) {
     if (draft.percent(10)) return draft.one_of({through_host, matrix_product, matrix_product});
-    return draft.one_of({reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, gather, generator});
+    return draft.one_of(
+        {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, gather, scatter, generator});
   }
   if (style == Style::kLarge && draft.percent(45)) return draft.one_of({normalization, normalization, reduction});
   if (style == Style::kMixed && draft.percent(25)) return reduction;
