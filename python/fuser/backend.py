@@ -11,10 +11,11 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from fuser import _core, aot, nvrtc
-from fuser.lowering import Placement, UnsupportedError, decompositions, operators_in, partition, translate
+from fuser.lowering import Placement, Settings, UnsupportedError, decompositions, operators_in, partition, translate
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
 from fuser.program import Program, forget_programs
+from fuser.projections import merge_projections
 from fuser.tensors import allocators
 
 Compiled = Callable[..., Any]
@@ -30,6 +31,7 @@ class Options:
     executor: str | None = None  # as FUSER_EXECUTOR
     gpu: str | None = None  # the GPU to plan for
     fuse: bool = True
+    fallback_random: bool = False
 
     @staticmethod
     def parse(mode: str | None, options: Mapping[str, Any] | None) -> "Options":
@@ -91,6 +93,8 @@ class Compilation:
         self._options = options
         self._executor = executor
         self._placement = placement
+        # Dynamo guards this mode. It may have changed by the time that the backward graph is compiled.
+        self._settings = Settings(torch.are_deterministic_algorithms_enabled(), options.fallback_random)
         self._names = [_readable(node.name) for node in module.graph.find_nodes(op="placeholder")]
         self._direct: Compiled | None = None
         self._has_stores = False
@@ -101,6 +105,7 @@ class Compilation:
             return self._in_pytorch(self._module, "it has no tensor on a GPU")
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             _core.set_rank(torch.distributed.get_rank())
+        merge_projections(self._module)
         try:
             wrapped: Compiled = aot_autograd(
                 inference_compiler=self._inference,
@@ -145,7 +150,7 @@ class Compilation:
             raise _AliasedInputsError
         names = {position: self._names[index] for position, index in aot.argument_indices(module).items()}
         try:
-            translation = translate(module, self._placement, names, returned)
+            translation = translate(module, self._placement, self._settings, names, returned)
         except UnsupportedError as error:
             self._in_pytorch(module, str(error))
             return None, True

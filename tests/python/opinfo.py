@@ -66,7 +66,9 @@ def assert_as_exact(actual, expected, exact):
 def matches(op, sample, backend, options):
     """Raises if the compiled operator differs from eager."""
     torch.compiler.reset()
-    compiled = torch.compile(lambda *args, **kwargs: op.op(*args, **kwargs), backend=backend, dynamic=options.dynamic)
+    # Our random numbers are not eager's. test_randomness.py checks their distributions.
+    settings = {"backend": backend, "options": {"fallback_random": True} if backend == "fuser" else None}
+    compiled = torch.compile(lambda *args, **kwargs: op.op(*args, **kwargs), dynamic=options.dynamic, **settings)
     actual, expected = (outcome(function, sample, options.gradients) for function in (compiled, op.op))
     try:
         torch.testing.assert_close(actual, expected, equal_nan=True)

@@ -33,8 +33,8 @@ def double_(x: torch.Tensor) -> None:
 def test_an_operator_without_a_rule_is_listed_and_logged(device, log):
     read_log = log("fallback")
     x = torch.randn(4, 5, device=device)
-    assert_matches_eager(lambda x: (x + 1).cumsum(1) * 2, x, falls_back=["aten.cumsum.default"])
-    assert "aten.cumsum.default runs in PyTorch: fuser has no rule for it" in read_log()
+    assert_matches_eager(lambda x: (x + 1).logcumsumexp(1) * 2, x, falls_back=["aten.logcumsumexp.default"])
+    assert "aten.logcumsumexp.default runs in PyTorch: fuser has no rule for it" in read_log()
     assert __file__ in read_log()
     assert {boundary.reason for boundary in fuser.programs()[0].boundaries} == {"extern"}
 
@@ -80,17 +80,6 @@ def test_complex_tensors_pass_between_pytorchs_operators(device):
     operators = ["aten.view_as_complex.default", "aten.mul.Tensor", "aten.view_as_real.default"]
     assert_matches_eager(fn, *args, falls_back=operators)
     assert len(gpu_kernels(fuser.programs()[0])) == 2
-
-
-def test_random_numbers_are_eagers(device):
-    def fn(x):
-        return torch.rand_like(x) * 2 - torch.randn_like(x) + torch.rand_like(x)
-
-    x, results = torch.empty(100, device=device), []
-    for function in (compile_with_fuser(fn), fn):
-        torch.manual_seed(3)
-        results.append(function(x))
-    torch.testing.assert_close(*results)
 
 
 def test_a_branch_on_data(device):

@@ -88,6 +88,35 @@ WITH_GRADIENTS = {
     "large_pool": lambda image: (F.max_pool2d(image, 8, 3, 4), F.avg_pool2d(image, 8, 1, 4, divisor_override=3)),
     "adaptive_pool": lambda image: [F.adaptive_avg_pool2d(image, size) for size in (1, (1, 5), (2, 3), 7)],
     "borders": lambda x: [F.pad(x, (2, 3, -1, 2), mode=mode) for mode in ("reflect", "replicate")],
+    "embedding_rows": lambda x, index: [
+        F.embedding(index * 3, table, padding, scale_grad_by_freq=scale)
+        for table in (x.view(12, 6), x.view(8, 9))
+        for padding, scale in ((None, False), (3, False), (None, True))
+    ],
+    "tied_embedding": lambda x, index: F.embedding(index, table := x.view(12, 6) * 2) @ table.T,
+    "scatters": lambda matrix, x, index: (
+        matrix.scatter_add(0, index[:, :3], x[0, :2, :3]),
+        matrix.scatter(1, index[:1].T, x[0, :1, :5].T),
+        matrix.scatter(1, index.T, 2.5),
+        matrix.scatter_reduce(1, index.T, x[0, :2, :5].T, "sum", include_self=False),
+    ),
+    "slices_by_index": lambda x, y, index: (
+        x.index_add(2, index[0], y[..., 1:], alpha=2),
+        x.index_copy(1, index[0, :1], y[:, :1]),
+        x.index_fill(1, index[0] - 2, 7),
+    ),
+    "index_put": lambda x, y, row, index: (
+        x.index_put([index], row, accumulate=True),
+        x.index_put([index[0, :1], index[1, :1] - 3], y[:1, 0]),
+        x[index, :, index + 1],
+        x[:, index - 2],
+    ),
+    "scans": lambda x: (x.cumsum(0), x.cumsum(-1), x[0, 0, 0].cumsum(0), x.repeat(1, 1, 171).cumsum(2)),
+    "unpooling": lambda image: (F.adaptive_max_pool2d(image, (2, 3)), F.max_pool2d(image, 8, 1, 4)),
+    "upsampling": lambda image: (F.interpolate(image, scale_factor=2), F.interpolate(image, (5, 4), mode="bilinear")),
+    "norm_and_relu": lambda image, channel, shift: F.batch_norm(
+        image, shift.detach().clone(), channel.detach().clone(), channel, shift, training=True
+    ).relu(),
     "triangles": lambda x: (x.tril(), x.triu(1)),
 }
 
@@ -109,6 +138,21 @@ FORWARD_ONLY = {
     "embedding": lambda matrix, index: (F.embedding(index, matrix), F.embedding(index[0, 0], matrix)),
     "gathers": lambda x, matrix, index: (matrix.gather(0, index.T), x.index_select(1, index[0])),
     "indexing": lambda x, index: (x[index], x[:, index - 2], x[index, index[0] - 3], x[index, :, index + 1]),
+    "masks": lambda x, row, mask, scalar: (
+        x[0].index_put([mask], scalar),
+        x.index_put([mask[:3, :4]], row, accumulate=True),
+    ),
+    "integer_scans": lambda whole, mask, channel: (
+        whole.cumsum(1),
+        mask.cumsum(1),
+        whole.cumprod(2),
+        channel.cumprod(0),
+    ),
+    "larger_source": lambda matrix, x, index: matrix.scatter_add(0, index[:, :3], x[0]),
+    "narrow_scatter": lambda small, mask, index: (
+        small.index_add(0, index[0], small[1:] * 60),
+        mask.index_put([index[0]], mask[3], accumulate=True),
+    ),
     "assignment": lambda x, y, row: (x.slice_scatter(y[:, :2], 1, 1, None, 2), x.select_scatter(y[0], 0, -1)),
     "resampling": lambda image: (
         F.interpolate(image, scale_factor=2),

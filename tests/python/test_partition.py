@@ -99,3 +99,32 @@ def test_narrow_convolutions_run_channels_last_and_results_have_eagers_strides(t
     ir = "".join(program.ir for program in fuser.programs())
     images = re.findall(r"(?:result=|result\(\w+, )f16\[2, 2, 3, 5\].*strides=(\[.*?\])", ir)
     assert images == ["[30, 1, 10, 2]"] * (4 if training else 2)
+
+
+def projections(x, first, second, bias):
+    return F.linear(x, first, bias).view(2, 5, -1, 4).transpose(1, 2).relu() - F.linear(x, second, bias).sum()
+
+
+def flattened_projections(x, first, second, bias):
+    return F.linear(x, first).view(-1) * F.linear(x, second).view(-1) + bias.sum()
+
+
+def projections_of_a_changing_tensor(x, first, second, bias):
+    x = x.clone()
+    return F.linear(x, first, bias) * F.linear(x.mul_(2), second, bias) * F.linear(x, first, bias)
+
+
+@pytest.mark.parametrize(
+    ("fn", "products"), [(projections, 1), (flattened_projections, 2), (projections_of_a_changing_tensor, 3)]
+)
+def test_linear_layers_of_one_tensor_are_merged_under_autocast(fn, products, device):
+    shapes = [(2, 5, 4), (8, 4), (8, 4), (8,)]
+    args = [torch.randint(-1, 2, shape, device=device).float().requires_grad_() for shape in shapes]
+
+    def results(function):
+        with torch.autocast(device, torch.float16):
+            y = function(*args)
+        return y, *torch.autograd.grad(y.sum(), args)
+
+    torch.testing.assert_close(results(compile_with_fuser(fn, **unfused(device))), results(fn), check_stride=True)
+    assert fuser.programs()[0].ir.count("mm.default") == products

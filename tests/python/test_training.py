@@ -32,13 +32,13 @@ class ImageModel(nn.Sequential):
 
 
 @pytest.mark.parametrize(
-    ("kind", "make_batch", "falls_back"),
+    ("kind", "make_batch"),
     [
-        (LanguageModel, lambda: torch.randint(11, (2, 6)), ["aten.embedding_dense_backward.default"]),
-        (ImageModel, lambda: torch.randn(2, 3, 6, 6), []),
+        (LanguageModel, lambda: torch.randint(11, (2, 6))),
+        (ImageModel, lambda: torch.randn(2, 3, 6, 6)),
     ],
 )
-def test_training_follows_eager(kind, make_batch, falls_back, device):
+def test_training_follows_eager(kind, make_batch, device):
     model = kind().to(device)
     twin = copy.deepcopy(model)
     batches = [make_batch().to(device) for _ in range(3)]
@@ -60,7 +60,7 @@ def test_training_follows_eager(kind, make_batch, falls_back, device):
     torch.testing.assert_close(torch.tensor(own), torch.tensor(expected))
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
     assert len(fuser.programs()) == 2
-    assert fallbacks() == falls_back
+    assert not fallbacks()
 
 
 def test_checkpointing(device):

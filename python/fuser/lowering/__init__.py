@@ -11,9 +11,13 @@ from fuser.lowering import (  # noqa: F401  (each fills in its part of the table
     norms,
     pointwise,
     pooling,
+    randomness,
     reductions,
+    scans,
+    scatters,
     views,
 )
+from fuser.lowering.builder import Settings
 from fuser.lowering.decompositions import decompositions
 from fuser.lowering.devices import Placement
 from fuser.lowering.library import Fallback, operators_in
@@ -24,6 +28,7 @@ from fuser.lowering.translate import Translation, translate
 __all__ = [
     "Fallback",
     "Placement",
+    "Settings",
     "Translation",
     "UnsupportedError",
     "decompositions",

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
@@ -19,14 +20,22 @@ _RESERVED = ("true", "false", "inf", "nan")
 _KEPT = ("input", "store", "extern")
 
 
+@dataclass(frozen=True)
+class Settings:
+    deterministic: bool = False  # as torch.use_deterministic_algorithms
+    fallback_random: bool = False  # PyTorch draws all random numbers
+
+
 class Builder:
     """Each value goes into a draft graph at once, which verifies it and infers its type.
 
     `finish` writes the real graph. Until then a value may get another name or other strides, or be left unused.
     """
 
-    def __init__(self, scalars: Scalars) -> None:
+    def __init__(self, scalars: Scalars, settings: Settings) -> None:
         self.scalars = scalars
+        self.settings = settings
+        self.library: dict[Value, Callable[..., Any]] = {}  # what runs each `extern`
         self.input_sources: list[int] = []
         # Of the FX node being lowered:
         self.name = ""
@@ -36,6 +45,8 @@ class Builder:
         self._draft = _core.Graph()
         self._drafted_dims = 0
         self._drafted_nodes = 0
+        self._seeds: dict[int, Value] = {}
+        self._keys = 0
 
     def add(self, op: str, operands: Sequence[Operand], result_shape: Sequence[Size], /, **attributes: Any) -> Value:
         """Any operation. Attributes that are None are left out."""
@@ -75,6 +86,17 @@ class Builder:
 
     def arange(self, size: Size) -> Value:
         return self.add("arange", [], [size], type=self.type_text(torch.int64, [size]), device=self.device)
+
+    def fresh_key(self, device: torch.device) -> Value:
+        """For a Philox stream. All keys on a device come from one draw of PyTorch's generator in each call."""
+        if self.device not in self._seeds:
+            result = self.type_text(torch.int64, ())
+            seed = self.add("extern", [], (), target='"aten.randint.default"', result=result, device=self.device)
+            seed.name = "seed"
+            self.library[seed] = lambda _: torch.randint(2**62, (), device=device)
+            self._seeds[self.device] = seed
+        self._keys += 1
+        return self._seeds[self.device] + self._keys
 
     def type_text(self, dtype: torch.dtype | None, shape: Sequence[Size]) -> str:
         """Without a dtype, the opaque type."""

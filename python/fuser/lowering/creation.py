@@ -10,10 +10,8 @@ from fuser.lowering.scalars import Scalar, UnsupportedError
 from fuser.lowering.value import Value, apply, wide
 
 
-def _filled(result: Result, fill: Scalar, options: dict[str, Any]) -> Value:
-    if options.get("pin_memory"):
-        raise UnsupportedError("it makes pinned memory")
-    return broadcast(result, fill)
+def _filled(result: Result, fill: Scalar) -> Value:
+    return broadcast(result.builder, fill, result.shape, result.dtype)
 
 
 @rule_with_result(
@@ -29,17 +27,17 @@ def _filled(result: Result, fill: Scalar, options: dict[str, Any]) -> Value:
     aten.new_empty_strided,
 )
 def zeros(result: Result, *_: Any, **options: Any) -> Value:
-    return _filled(result, 0, options)
+    return _filled(result, 0)
 
 
 @rule_with_result(aten.ones.default, aten.ones_like, aten.new_ones)
 def ones(result: Result, *_: Any, **options: Any) -> Value:
-    return _filled(result, 1, options)
+    return _filled(result, 1)
 
 
 @rule_with_result(aten.full.default, aten.full_like, aten.new_full, aten.scalar_tensor)
 def full(result: Result, *args: Any, **options: Any) -> Value:
-    return _filled(result, args[-1], options)
+    return _filled(result, args[-1])
 
 
 def _progression(result: Result, start: Any, step: Any) -> Value:

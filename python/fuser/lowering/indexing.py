@@ -41,10 +41,10 @@ def gather(x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value
     return x.reshape(x.shape or [1]).gather(x.axis(dim), index.reshape(index.shape or [1])).reshape(index.shape)
 
 
-@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index_by_tensors(x: Value, indices: Sequence[Value | None]) -> Value:
+def flattened(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], int, Value, Value]:
+    """Advanced indexing as one index on one axis: an order of `x`'s axes, that axis, `x` so arranged, and the index."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype not in (torch.int32, torch.int64) for index in given.values()):
+    if not given or any(index.dtype not in (torch.int32, torch.int64) for index in given.values()):
         raise UnsupportedError("an index is a mask")
     flat = valid = None
     for axis, index in given.items():
@@ -56,12 +56,18 @@ def index_by_tensors(x: Value, indices: Sequence[Value | None]) -> Value:
             # Too large an inner index would land in the next row, so it is checked here.
             inside = (index >= 0) & (index < size)
             flat, valid = flat * size + index, inside if valid is None else valid & inside
-    if flat is None:
-        return x
-    axes = list(given)
+    assert flat is not None
+    axes, order = list(given), list(range(x.rank))
     first = axes[0]
     if axes[-1] - first >= len(axes):  # indices that are apart put their result first
-        x, first = x.permute(axes + [axis for axis in range(x.rank) if axis not in given]), 0
+        order, first = axes + [axis for axis in order if axis not in given], 0
+        x = x.permute(order)
     last = first + len(axes)
     x = x.reshape((*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:]))
-    return take_along(x, first, flat if valid is None else where(valid, flat, -1))
+    return order, first, x, flat if valid is None else where(valid, flat, -1)
+
+
+@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index_by_tensors(x: Value, indices: Sequence[Value | None]) -> Value:
+    _, axis, flat, index = flattened(x, indices)
+    return take_along(flat, axis, index)

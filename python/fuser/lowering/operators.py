@@ -36,6 +36,8 @@ def lower_by_rule(builder: Builder, placement: Placement, node: Node, args: Any,
     rule = RULES.get(node.target)
     if rule is None:
         raise UnsupportedError("fuser has no rule for it")
+    if kwargs.get("pin_memory"):
+        raise UnsupportedError("it makes pinned memory")
     examples = example_of(node)
     operands = leaves([args, list(kwargs.values())])
     tensors = [example for example in leaves(examples) if isinstance(example, torch.Tensor)]

@@ -1,20 +1,18 @@
 """Splits a joint graph into its forward and backward halves, saving as few bytes between them as a min-cut can."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-import torch
-from torch._functorch import partitioners
-from torch.fx import GraphModule, Node
+from torch._functorch import config, partitioners
+from torch.fx import GraphModule
 
+from fuser.lowering.gradients import rewrite_gradients
 from fuser.lowering.layouts import choose_layouts
+from fuser.lowering.nodes import merge_duplicates
 from fuser.lowering.rules import RULES, aten
-
-_MAX_POOL_BACKWARD = (aten.max_pool2d_with_indices_backward.default, aten.max_pool3d_with_indices_backward.default)
 
 
 @functools.cache
@@ -30,29 +28,13 @@ def _operator_types() -> partitioners.OpTypes:
     )
 
 
-def _converted(node: Node, dtype: torch.dtype) -> Node:
-    converted = node.graph.call_function(aten._to_copy.default, (node,), {"dtype": dtype})
-    example = node.meta["val"]
-    with example.fake_mode:
-        converted.meta = {**node.meta, "val": example.to(dtype)}
-    return converted
-
-
-def _narrow_pooling_indices(joint: GraphModule) -> None:
-    """A round trip through a narrower type gives the cut a cheaper place."""
-    for rank, target in enumerate(_MAX_POOL_BACKWARD, start=2):
-        for node in joint.graph.find_nodes(op="call_function", target=target):
-            indices = node.args[-1]
-            area = math.prod(node.meta["val"].shape[-rank:])
-            if isinstance(area, int) and area < 2**31:
-                with joint.graph.inserting_before(indices.next):
-                    narrow = _converted(indices, torch.int16 if area < 2**15 else torch.int32)
-                    node.replace_input_with(indices, _converted(narrow, torch.int64))
-
-
 def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tuple[GraphModule, GraphModule]:
-    _narrow_pooling_indices(joint)
+    merge_duplicates(joint.graph)
+    rewrite_gradients(joint.graph)
     choose_layouts(joint.graph)
     # The partitioner takes these lists from nowhere else. Dynamo's lock keeps other compilations out meanwhile.
-    with mock.patch.object(partitioners, "get_default_op_list", return_value=_operator_types()):
+    with (
+        mock.patch.object(partitioners, "get_default_op_list", return_value=_operator_types()),
+        config.patch(cse=False),
+    ):
         return partitioners.min_cut_rematerialization_partition(joint, inputs, **options)

@@ -2,14 +2,16 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._inductor import inductor_prims
 
+from fuser.lowering.builder import Builder
 from fuser.lowering.devices import HOST
 from fuser.lowering.rules import Result, aten, formula, prims, rule, rule_with_result
-from fuser.lowering.scalars import UnsupportedError
+from fuser.lowering.scalars import Size, UnsupportedError
 from fuser.lowering.value import Operand, Value, apply, where, wide
 
 # ATen, prims and the IR agree on these names, where they have them.
@@ -169,24 +171,21 @@ def clone(x: Value, memory_format: Any = None) -> Value:
 
 @rule_with_result(aten._to_copy, prims.convert_element_type)
 def convert(result: Result, x: Value, *_: Any, **options: Any) -> Value:
-    if options.get("pin_memory") or (options.get("non_blocking") and x.device != result.builder.device == HOST):
+    if options.get("non_blocking") and x.device != result.builder.device == HOST:
         raise UnsupportedError("it makes pinned memory")
     return x
 
 
-def broadcast(result: Result, x: Operand) -> Value:
-    """A number or a tensor, repeated to fill the result."""
-    builder = result.builder
-    if isinstance(x, Value) and (x.device != HOST or x.rank or not result.shape):
-        return x.to(result.dtype).expand(result.shape)
+def broadcast(builder: Builder, x: Operand, shape: Sequence[Size], dtype: torch.dtype) -> Value:
+    """A number or a tensor, repeated to fill a shape. A tensor may have further leading axes of size 1."""
+    if isinstance(x, Value) and (x.device != HOST or x.rank or not shape):
+        return x.reshape(x.shape[max(x.rank - len(shape), 0) :]).to(dtype).expand(shape)
     if isinstance(x, int | float):
-        return builder.full(result.shape, x, result.dtype)
+        return builder.full(shape, x, dtype)
     # As an operand, a scalar on the host is an argument of the kernel and needs no copy to the GPU.
-    return where(builder.full(result.shape, True, torch.bool), x, x)
+    return where(builder.full(shape, True, torch.bool), x, x).to(dtype)
 
 
 @rule_with_result(aten.copy.default, aten.fill, prims.fill)
 def overwrite(result: Result, _: Value, source: Operand, non_blocking: bool = False) -> Value:
-    if isinstance(source, Value) and source.rank > len(result.shape):
-        source = source.reshape(source.shape[source.rank - len(result.shape) :])
-    return broadcast(result, source)
+    return broadcast(result.builder, source, result.shape, result.dtype)

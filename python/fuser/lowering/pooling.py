@@ -18,6 +18,7 @@ from fuser.lowering.pointwise import clamped
 from fuser.lowering.ranges import Ranges
 from fuser.lowering.rules import Result, aten, rule_with_result
 from fuser.lowering.scalars import Scalar, Size, UnsupportedError, at_least_zero, ceil_divide, floor_divide
+from fuser.lowering.scatters import unpooled
 from fuser.lowering.value import Value, apply, where
 
 _MOST_TAPS = 49
@@ -213,7 +214,7 @@ def _max_pool_backward(
 ) -> Value:
     windows = _windows(rank, result.shape, grad.shape, kernel, stride, padding, dilation)
     if not _is_small(window.neighbours for window in windows):
-        raise UnsupportedError(f"more than {_MOST_TAPS} windows overlap")
+        return unpooled(result, rank, grad, indices)
     # The partition saves indices in a narrower type.
     if indices.op == "cast" and isinstance(narrow := indices.operands[0], Value) and narrow.dtype in _INDEX_TYPES:
         indices = narrow
@@ -332,6 +333,10 @@ def _adaptive_max_pool(rank: int, result: Result, x: Value, pooled: Sequence[Siz
     return _max_by_ranges(x, [_adaptive_ranges(x, size, count) for size, count in sizes])
 
 
+def _adaptive_max_pool_backward(rank: int, result: Result, grad: Value, x: Value, indices: Value) -> Value:
+    return unpooled(result, rank, grad, indices)
+
+
 def _register_ranks() -> None:
     for name, function in {
         "max_pool{}d_with_indices": _max_pool,
@@ -341,6 +346,7 @@ def _register_ranks() -> None:
         "_adaptive_avg_pool{}d": _adaptive_avg_pool,
         "_adaptive_avg_pool{}d_backward": _adaptive_avg_pool_backward,
         "adaptive_max_pool{}d": _adaptive_max_pool,
+        "adaptive_max_pool{}d_backward": _adaptive_max_pool_backward,
     }.items():
         for rank in (2, 3):
             rule_with_result(getattr(aten, name.format(rank)))(functools.partial(function, rank))  # type: ignore[arg-type]

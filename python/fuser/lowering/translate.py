@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fuser import _core
-from fuser.lowering.builder import Builder
+from fuser.lowering.builder import Builder, Settings
 from fuser.lowering.devices import Placement
 from fuser.lowering.layouts import channels_last, example_of, is_planar, runs_channels_last
 from fuser.lowering.library import Fallback, LibraryCall, Passed, is_expected, leaves, operator_name, quoted, storage_of
@@ -42,24 +42,27 @@ class Translation:
 
 
 def translate(
-    module: torch.fx.GraphModule, placement: Placement, names: Mapping[int, str], returned: Mapping[int, int]
+    module: torch.fx.GraphModule,
+    placement: Placement,
+    settings: Settings,
+    names: Mapping[int, str],
+    returned: Mapping[int, int],
 ) -> Translation:
     """Raises UnsupportedError if the graph as a whole cannot be expressed.
 
     `names` renames arguments. `returned` has the argument for each output that is known to be one.
     """
-    return _Translator(module, placement).run(names, returned)
+    return _Translator(module, placement, settings).run(names, returned)
 
 
 class _Translator:
-    def __init__(self, module: torch.fx.GraphModule, placement: Placement) -> None:
+    def __init__(self, module: torch.fx.GraphModule, placement: Placement, settings: Settings) -> None:
         self.module = module
         self.placement = placement
         self.placeholders = module.graph.find_nodes(op="placeholder")
-        self.builder = Builder(Scalars([node.meta.get("val") for node in self.placeholders]))
+        self.builder = Builder(Scalars([node.meta.get("val") for node in self.placeholders]), settings)
         self.known: dict[Node, Any] = {}
         self.arguments: dict[Value, int] = {}
-        self.library: dict[Value, Callable[..., Any]] = {}
         self.fallbacks: list[Fallback] = []
         self.stored: set[Value] = set()
         # Views that PyTorch makes for us. The runtime may copy one to align it, and then it no longer is a view.
@@ -86,7 +89,7 @@ class _Translator:
             dims=[dim.source for dim in scalars.dims.values()],
             outputs=outputs,
             prologue=scalars.prologue(),
-            library={value.name: function for value, function in self.library.items()},
+            library={value.name: function for value, function in self.builder.library.items()},
             fallbacks=self.fallbacks,
             has_stores=bool(self.stored),
         )
@@ -219,7 +222,7 @@ class _Translator:
             indices = iter(range(len(leaves(example))))
             found = results(example)
         nested = isinstance(example, list | tuple) and any(isinstance(item, list | tuple) for item in example)
-        self.library[extern] = call.function(flatten=nested, copy=bool(shared_memory & self.mutated_memory))
+        self.builder.library[extern] = call.function(flatten=nested, copy=bool(shared_memory & self.mutated_memory))
         return found
 
     def require_eager_memory(self, base: Value) -> None:

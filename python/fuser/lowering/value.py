@@ -129,6 +129,10 @@ class Value:
         shape = [before + size + after for before, size, after in zip(low, self.shape, high, strict=True)]
         return self.builder.add("pad", [self], shape, low=low, high=high, value=value)
 
+    def pad_along(self, axis: int, low: Size, high: Size, value: Scalar = 0) -> Value:
+        lows, highs = ([amount if dim == axis else 0 for dim in range(self.rank)] for amount in (low, high))
+        return self if low == high == 0 else self.pad(lows, highs, value)
+
     def gather(self, axis: int, index: Value) -> Value:
         return self.builder.add("gather", [self, index.moved(self.builder.device)], index.shape, dim=axis)
 

@@ -155,13 +155,9 @@ def stack(result: Result, parts: Sequence[Value], dim: int = 0) -> Value:
 
 def _spread(x: Value, axis: int, size: Size, start: Size, step: Size) -> Value:
     """`x` at every `step`th place from `start` of an axis of `size` places, and zero at the others."""
-
-    def padded(value: Value, axis: int, low: Size, high: Size) -> Value:
-        return value.pad(*([amount if dim == axis else 0 for dim in range(value.rank)] for amount in (low, high)))
-
     if step != 1:
-        x = padded(x.unsqueeze(axis + 1), axis + 1, 0, step - 1).reshape(x.resized(axis, x.shape[axis] * step))
-    return x if start == 0 and x.shape[axis] == size else padded(x, axis, start, size - start - x.shape[axis])
+        x = x.unsqueeze(axis + 1).pad_along(axis + 1, 0, step - 1).reshape(x.resized(axis, x.shape[axis] * step))
+    return x.pad_along(axis, start, size - start - x.shape[axis])
 
 
 def _slice_start(start: Size | None, size: Size) -> Size:

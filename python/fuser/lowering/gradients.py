@@ -1,0 +1,78 @@
+"""Rewrites the backward half of a joint graph, so that it reads less and the partition finds a cheaper cut."""
+
+import math
+import operator
+
+import torch
+from torch.fx import Graph, Node
+
+from fuser.lowering.nodes import add_call, calls, source_of
+from fuser.lowering.rules import aten
+
+_MAX_POOL_BACKWARD = {
+    aten.max_pool2d_with_indices_backward.default: 2,
+    aten.max_pool3d_with_indices_backward.default: 3,
+}
+_IS_TRAINING = 7  # among the arguments of native_batch_norm_backward
+
+
+def rewrite_gradients(joint: Graph) -> None:
+    for node in calls(joint, *_MAX_POOL_BACKWARD):
+        _narrow_indices(node)
+    for node in calls(joint, aten.native_batch_norm_backward.default):
+        if node.args[_IS_TRAINING]:
+            # It takes the running statistics and does not read them.
+            node.update_arg(3, None)
+            node.update_arg(4, None)
+            _normalize_again(node)
+    for node in calls(joint, aten.embedding_dense_backward.default):
+        _accumulate_in_tied_gradient(node)
+
+
+def _converted(place: Node, node: Node, dtype: torch.dtype) -> Node:
+    return add_call(place, aten._to_copy.default, node, dtype=dtype)
+
+
+def _narrow_indices(backward: Node) -> None:
+    """A round trip through a narrower type gives the cut a cheaper place."""
+    indices = backward.all_input_nodes[-1]
+    area = math.prod(backward.meta["val"].shape[-_MAX_POOL_BACKWARD[backward.target] :])
+    if isinstance(area, int) and area < 2**31:
+        narrow = _converted(indices.next, indices, torch.int16 if area < 2**15 else torch.int32)
+        backward.replace_input_with(indices, _converted(backward, narrow, torch.int64))
+
+
+def _normalize_again(backward: Node) -> None:
+    """A ReLU after a batch norm gets its mask from the norm's input, which this kernel reads in any case."""
+    masked, x, weight, _, _, mean, rstd = backward.args[:_IS_TRAINING]
+    assert isinstance(masked, Node) and isinstance(x, Node) and isinstance(mean, Node)
+    if masked.target is not aten.threshold_backward.default or mean.target is not operator.getitem:
+        return
+    relu, norm = source_of(masked.all_input_nodes[-1]), mean.all_input_nodes[0]
+    if relu.target is not aten.relu.default or norm.target is not aten._native_batch_norm_legit_functional.default:
+        return
+    if source_of(relu.all_input_nodes[0]).args != (norm, 0):
+        return
+    y, example = x, x.meta["val"]
+    # These are the steps of the norm's rule, so the signs are those that the forward pass saw.
+    steps = (aten.sub.Tensor, aten.mul.Tensor, aten.mul.Tensor, aten.add.Tensor)
+    for step, per_channel in zip(steps, (mean, rstd, weight, norm.args[2]), strict=True):
+        if per_channel is not None:
+            shaped = add_call(masked, aten.view.default, per_channel, [-1, *[1] * (example.dim() - 2)])
+            y = add_call(masked, step, y, shaped)
+    masked.update_arg(1, _converted(masked, y, example.dtype))
+
+
+def _accumulate_in_tied_gradient(backward: Node) -> None:
+    """A table that is also the output layer gets its rows added to that layer's gradient, and not to zeros."""
+    grad, index, _, padding, by_frequency = backward.args
+    total = next(iter(backward.users), backward)
+    if len(backward.users) != 1 or total.target is not aten.add.Tensor or total.kwargs or padding != -1 or by_frequency:
+        return
+    others = [node for node in total.all_input_nodes if node is not backward]
+    examples = [node.meta["val"] for node in (backward, *others)]
+    kinds = {(example.dtype, str(example.shape), str(example.stride())) for example in examples}
+    if others and len(kinds) == 1 and examples[0].itemsize >= 4:
+        accumulated = add_call(total, aten.index_put.default, others[0], [index], grad, True)
+        accumulated.meta["val"] = total.meta["val"]
+        total.replace_all_uses_with(accumulated)

@@ -1,0 +1,56 @@
+"""Reads and edits traced FX graphs."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from fuser.lowering.library import leaves, storage_of
+from fuser.lowering.rules import RULES, aten
+
+_PROVENANCE = ("stack_trace", "partitioner_tag", "recompute", "ac_graph_id")
+
+
+def calls(graph: Graph, *targets: Any) -> list[Node]:
+    return [node for target in targets for node in graph.find_nodes(op="call_function", target=target)]
+
+
+def add_call(place: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
+    """Inserts a call before a node, as a part of the same step of the user's program."""
+    with place.graph.inserting_before(place):
+        node: Node = place.graph.call_function(target, args, kwargs)
+    node.meta = {key: place.meta[key] for key in _PROVENANCE if key in place.meta}
+    node.meta["val"] = target(*map_arg(args, lambda operand: operand.meta["val"]), **kwargs)
+    return node
+
+
+def source_of(node: Node) -> Node:
+    """Looks through the views that change nothing, and through a transpose of a transpose."""
+    while node.target in (aten.alias.default, aten.detach.default):
+        node = node.all_input_nodes[0]
+    if node.target is aten.t.default and (inner := source_of(node.all_input_nodes[0])).target is aten.t.default:
+        return source_of(inner.all_input_nodes[0])
+    return node
+
+
+def merge_duplicates(graph: Graph) -> None:
+    """PyTorch's own pass would also merge two calls of `randn_like`, and it imports all of Inductor."""
+    returned = {storage_of(node.meta.get("val")) for node in graph.output_node().all_input_nodes} - {None}
+    known: dict[tuple[Any, ...], Node] = {}
+    for node in graph.nodes:
+        is_operator = isinstance(node.target, torch._ops.OpOverload)
+        if is_operator and node.target._schema.is_mutable:
+            known.clear()
+        is_pure = node.target in RULES and torch.Tag.nondeterministic_seeded not in node.target.tags
+        # Each output needs memory of its own.
+        if (is_pure or node.target is operator.getitem) and returned.isdisjoint(
+            map(storage_of, leaves(node.meta.get("val")))
+        ):
+            twin = source_of(node)
+            if twin is node:
+                twin = known.setdefault((node.target, repr(node.args), repr(node.kwargs)), node)
+            if twin is not node:
+                node.replace_all_uses_with(twin)
+                graph.erase_node(node)

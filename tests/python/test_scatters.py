@@ -1,0 +1,61 @@
+"""Generated scatters and scans. test_operators.py has the meaning of each operator."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import fuser
+from checks import assert_matches_eager, compile_with_fuser
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def add_rows(table, index, rows):
+    return table.index_add(0, index, rows)
+
+
+def rows_to_add(device):
+    return torch.randn(9, 40, device=device), torch.randint(9, (30,), device=device), torch.randn(30, 40, device=device)
+
+
+def test_atomics_where_eager_has_them(device):
+    assert_matches_eager(add_rows, *rows_to_add(device))
+    assert "any_order" in fuser.programs()[0].ir
+
+
+def test_no_atomics_under_deterministic_algorithms(device, deterministic):
+    assert_matches_eager(add_rows, *rows_to_add(device))
+    assert "any_order" not in fuser.programs()[0].ir
+
+
+def test_no_atomics_in_an_embeddings_gradient(device):
+    table, index, rows = rows_to_add(device)
+    gradients = [
+        torch.autograd.grad(embed(index, table.requires_grad_()), table, rows)
+        for embed in (compile_with_fuser(lambda *args: F.embedding(*args)), F.embedding)
+    ]
+    torch.testing.assert_close(*gradients)
+    assert "scatter_add" in fuser.programs()[1].ir
+    assert "any_order" not in fuser.programs()[1].ir
+
+
+@pytest.mark.parametrize("position", [(3, 0), (0, 4), (0, -5)])
+def test_an_index_out_of_range_is_an_error(position, device):
+    if device == "cuda":
+        pytest.skip("a failed assertion ends the process's use of the GPU, as in eager")
+    put = compile_with_fuser(lambda x, row, column: x.index_put([row, column], x[0, :1]))
+    with pytest.raises(fuser.InputError, match="out of range"):
+        put(torch.zeros(3, 4), *(torch.tensor([0, number]) for number in position))
+
+
+def test_a_cumulative_sum_over_lengths_that_change(device):
+    compiled = compile_with_fuser(lambda x: x.cumsum(1), dynamic=True)
+    for length in (5, 3000):
+        x = torch.randint(9, (2, length), device=device)
+        torch.testing.assert_close(compiled(x), x.cumsum(1))
+    assert [program.fallbacks for program in fuser.programs()] == [[]]
