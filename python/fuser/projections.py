@@ -80,12 +80,17 @@ def _merge(layers: list[Node]) -> None:
         graph.erase_node(layer)
 
 
+def _pays(layers: list[Node]) -> bool:
+    # The gradients of the results must be copied side by side, which costs more than two layers save.
+    return len(layers) > (2 if _example(layers[0]).requires_grad else 1)
+
+
 def merge_projections(module: GraphModule) -> None:
     groups = defaultdict(list)
     for node in calls(module.graph, torch.nn.functional.linear):
         if kind := _kind(node):
             groups[kind].append(node)
-    if siblings := [layers for layers in groups.values() if len(layers) > 1]:
+    if siblings := list(filter(_pays, groups.values())):
         for layers in siblings:
             _merge(layers)
         module.recompile()

@@ -102,11 +102,12 @@ def test_narrow_convolutions_run_channels_last_and_results_have_eagers_strides(t
 
 
 def projections(x, first, second, bias):
-    return F.linear(x, first, bias).view(2, 5, -1, 4).transpose(1, 2).relu() - F.linear(x, second, bias).sum()
+    heads = F.linear(x, first, bias).view(2, 5, -1, 4).transpose(1, 2)
+    return heads.relu() - (F.linear(x, second, bias) * F.linear(x, first, bias)).sum()
 
 
 def flattened_projections(x, first, second, bias):
-    return F.linear(x, first).view(-1) * F.linear(x, second).view(-1) + bias.sum()
+    return F.linear(x, first).view(-1) * F.linear(x, second).view(-1) + F.linear(x, second).sum() + bias.sum()
 
 
 def projections_of_a_changing_tensor(x, first, second, bias):
@@ -115,7 +116,7 @@ def projections_of_a_changing_tensor(x, first, second, bias):
 
 
 @pytest.mark.parametrize(
-    ("fn", "products"), [(projections, 1), (flattened_projections, 2), (projections_of_a_changing_tensor, 3)]
+    ("fn", "products"), [(projections, 1), (flattened_projections, 3), (projections_of_a_changing_tensor, 3)]
 )
 def test_linear_layers_of_one_tensor_are_merged_under_autocast(fn, products, device):
     shapes = [(2, 5, 4), (8, 4), (8, 4), (8,)]

@@ -51,7 +51,8 @@ def _normalize_again(backward: Node) -> None:
     relu, norm = source_of(masked.all_input_nodes[-1]), mean.all_input_nodes[0]
     if relu.target is not aten.relu.default or norm.target is not aten._native_batch_norm_legit_functional.default:
         return
-    if source_of(relu.all_input_nodes[0]).args != (norm, 0):
+    # On the CPU the statistics may have been rounded since.
+    if source_of(relu.all_input_nodes[0]).args != (norm, 0) or mean.meta["val"].itemsize < 4:
         return
     y, example = x, x.meta["val"]
     # These are the steps of the norm's rule, so the signs are those that the forward pass saw.

@@ -95,6 +95,10 @@ def _as_view(value: Value) -> Value:
     return value if value.example is None else value.permute(range(value.rank))
 
 
+def _is_fresh_scatter(value: Value | str) -> bool:
+    return isinstance(value, Value) and value.op in ("scatter", "scatter_add") and value.example is None
+
+
 def _as_new_tensor(value: Value, example: torch.Tensor, placement: Placement) -> Value:
     builder = value.builder
     if 0 in (shape := shape_of(example)):
@@ -103,6 +107,8 @@ def _as_new_tensor(value: Value, example: torch.Tensor, placement: Placement) ->
     # A stand-in does not say where a 0-dim result belongs, so it stays with its operands.
     if placement is Placement.ACTUAL or value.rank > 0:
         value = value.moved(placement.device_of(example))
+    if value.op == "reshape" and _is_fresh_scatter(value.operands[0]) and example.is_contiguous():
+        return value  # a copy could not fuse with it
     if value.example is not None or value.op in _WITHOUT_STRIDES:
         value = builder.pointwise("copy", [value])
     builder.set_strides(value, strides_of(example))

@@ -113,7 +113,8 @@ def index_put(x: Value, indices: Sequence[Value | None], source: Value, accumula
         return _put_by_mask(x, *given[0], source, accumulate)
     order, axis, flat, index = flattened(x, indices)
     written = _put_along(flat, axis, index, source, accumulate, ordered=accumulate)
-    return written.reshape([x.shape[dim] for dim in order]).permute([order.index(dim) for dim in range(x.rank)])
+    written = written.reshape([x.shape[dim] for dim in order])
+    return written if order == sorted(order) else written.permute([order.index(dim) for dim in range(x.rank)])
 
 
 @rule_with_result(aten.embedding_dense_backward)
