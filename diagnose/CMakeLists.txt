@@ -1,1 +1,1 @@
-fuser_layer(diagnose fuser_ir fuser_logging)
+fuser_layer(diagnose fuser_runtime)

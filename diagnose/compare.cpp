@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "diagnose/bounds.h"
+#include "ir/layout.h"
 #include "logging/log.h"
 
 namespace fuser {
@@ -23,12 +24,6 @@ std::optional<double> excess(Element element, const Interval& allowed, DType typ
       type == DType::kF64 ? std::numeric_limits<double>::denorm_min() : std::numeric_limits<float>::denorm_min();
   if (is_float(type) && distance <= least) return std::nullopt;
   return std::isnan(distance) ? std::numeric_limits<double>::infinity() : distance;
-}
-
-std::string position_text(const Sizes& sizes, int64_t flat) {
-  Sizes position(sizes.size());
-  for (size_t dim = sizes.size(); dim-- > 0; flat /= sizes[dim]) position[dim] = flat % sizes[dim];
-  return fmt::format("[{}]", fmt::join(position, ", "));
 }
 
 class Judge {
@@ -83,11 +78,10 @@ class Judge {
     const auto [low, high] = bounds.at(worst);
     auto text = [&](Element element) { return element_text(element, tensor.dtype); };
     comparison_.mismatches.push_back(fmt::format(
-        "{}{}: {} of {} elements are wrong; the worst, at {}, is {} and should be {} (error {:.3g}; rounding allows "
+        "{}: {} of {} elements are wrong; the worst, at {}, is {} and should be {} (error {:.3g}; rounding allows "
         "{} to {})",
-        node.name, node.location.file ? fmt::format(" ({})", node.location.text()) : "", wrong, elements,
-        position_text(tensor.sizes, worst), text(found), text(wanted), std::fabs(as_real(found) - as_real(wanted)),
-        text(low), text(high)));
+        value_text(node), wrong, elements, position_text(tensor.sizes, worst), text(found), text(wanted),
+        std::fabs(as_real(found) - as_real(wanted)), text(low), text(high)));
   }
 
   const Graph& graph_;
@@ -109,6 +103,43 @@ std::string Comparison::text() const {
 
 Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual) {
   return Judge(graph, inputs, actual).run();
+}
+
+std::vector<NodeId> result_nodes(const Graph& graph) {
+  std::vector<NodeId> nodes = graph.outputs();
+  for (NodeId input : graph.inputs()) {
+    if (graph.store_into(input) != kNoNode) nodes.push_back(graph.store_into(input));
+  }
+  return nodes;
+}
+
+std::vector<std::pair<NodeId, Tensor>> results_of(const Graph& graph, const Evaluation& evaluation) {
+  std::vector<std::pair<NodeId, Tensor>> results;
+  for (NodeId id : graph.outputs()) results.emplace_back(id, evaluation.outputs[results.size()]);
+  for (size_t position = 0; position < graph.inputs().size(); ++position) {
+    const NodeId store = graph.store_into(graph.inputs()[position]);
+    if (store != kNoNode) results.emplace_back(store, evaluation.inputs[position]);
+  }
+  return results;
+}
+
+Tensor in_memory_order(const Tensor& tensor) {
+  const Dims order = memory_order(tensor.type().shape, Extents(tensor.strides.begin(), tensor.strides.end()));
+  int64_t dense = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); dense *= tensor.sizes[*dim++]) {
+    if (tensor.sizes[*dim] != 1 && tensor.strides[*dim] != dense) return tensor;
+  }
+  return {tensor.dtype, {dense}, {1}, tensor.data, tensor.owner};
+}
+
+std::string value_text(const Node& node) {
+  return node.location.file ? fmt::format("{} ({})", node.name, node.location.text()) : node.name;
+}
+
+std::string position_text(const Sizes& sizes, int64_t flat) {
+  Sizes position(sizes.size());
+  for (size_t dim = sizes.size(); dim-- > 0; flat /= sizes[dim]) position[dim] = flat % sizes[dim];
+  return fmt::format("[{}]", fmt::join(position, ", "));
 }
 
 std::string element_text(Element element, DType type) {

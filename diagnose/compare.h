@@ -23,6 +23,16 @@ struct Comparison {
 // they hang on a rounding. Inputs that are not stored into must be unchanged. Writes the `check` log.
 Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual);
 
+// What a graph leaves behind: its outputs, and then its stores.
+std::vector<NodeId> result_nodes(const Graph& graph);
+std::vector<std::pair<NodeId, Tensor>> results_of(const Graph& graph, const Evaluation& evaluation);
+
+// A view of a tensor without gaps as one dimension, which is several times quicker to walk. Any other is left as it is.
+Tensor in_memory_order(const Tensor& tensor);
+
+// A value's name, and the user's line.
+std::string value_text(const Node& node);
+std::string position_text(const Sizes& sizes, int64_t flat);
 // An element with the digits that its type holds.
 std::string element_text(Element element, DType type);
 

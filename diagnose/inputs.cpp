@@ -15,6 +15,13 @@ namespace {
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 constexpr int64_t kIntegerReach = 100;
 
+// The integer by which a node multiplies, or with which it compares by `lt`; otherwise 0.
+int64_t positive_literal(const Graph& graph, const Node& node) {
+  if ((node.op != Op::kMul && node.op != Op::kLt) || graph[node.operands[1]].op != Op::kLiteral) return 0;
+  const auto* extent = std::get_if<Extent>(&graph[node.operands[1]].attributes.get<Number>(Key::kValue));
+  return extent == nullptr ? 0 : extent->hint();
+}
+
 // For each node whose elements end up as indices, the smallest extent that they index.
 std::vector<int64_t> index_limits(const Graph& graph) {
   std::vector<int64_t> limits(graph.size(), kUnlimited);
@@ -26,6 +33,15 @@ std::vector<int64_t> index_limits(const Graph& graph) {
       if (node.op != Op::kGather) limit(node.operands[2], limits[id]);
       const int64_t extent = graph[node.operands[0]].type.shape[dim_of(node, node.type.rank())].hint();
       if (graph[node.operands[1]].type.elements() != 0) limit(node.operands[1], extent);
+    } else if (node.op == Op::kExtern) {
+      // Nothing says what a library takes an integer for, and 0 is the index that is always valid.
+      for (NodeId operand : node.operands) {
+        const DType type = graph[operand].type.dtype;
+        if (type == DType::kI32 || type == DType::kI64) limit(operand, 1);
+      }
+    } else if (const int64_t factor = positive_literal(graph, node); factor > 0 && limits[id] != kUnlimited) {
+      // Several indices become one as `outer * extent + inner`, with the test `inner < extent`.
+      limit(node.operands[0], node.op == Op::kLt ? factor : std::max<int64_t>(limits[id] / factor, 1));
     } else if (node.op != Op::kArgmax && node.op != Op::kArgmin) {
       for (NodeId operand : node.operands) limit(operand, limits[id]);
     }
@@ -72,26 +88,36 @@ int64_t integer_bound(const Number& bound, bool upper) {
   return convert(real == nullptr ? bound : upper ? std::floor(*real) : std::ceil(*real), DType::kI64).integer;
 }
 
-void fill_integers(const Node& input, const Tensor& tensor, int64_t index_limit, std::mt19937_64& random) {
+IntegerRange integer_range(const Node& input, int64_t index_limit) {
+  if (is_float(input.type.dtype) || input.type.dtype == DType::kOpaque) return {};
   int64_t low = index_limit == kUnlimited ? -kIntegerReach : 0;
   int64_t high = index_limit == kUnlimited ? kIntegerReach : index_limit - 1;
   if (input.attributes.has(Key::kRange)) {
     low = integer_bound(input.attributes.get<Numbers>(Key::kRange).front(), false);
     high = integer_bound(input.attributes.get<Numbers>(Key::kRange).back(), true);
   }
-  const Interval whole = anything(tensor.dtype);
-  low = std::max(low, whole.low.integer);
-  high = std::min(high, whole.high.integer);
-  if (low > high) refuse_range(input);
-  std::uniform_int_distribution<int64_t> uniform(low, high);
+  const Interval whole = anything(input.type.dtype);
+  return {std::max(low, whole.low.integer), std::min(high, whole.high.integer)};
+}
+
+void fill_integers(const Node& input, const Tensor& tensor, IntegerRange range, std::mt19937_64& random) {
+  if (range.low > range.high) refuse_range(input);
+  std::uniform_int_distribution<int64_t> uniform(range.low, range.high);
   for (int64_t flat = 0, count = tensor.elements(); flat < count; ++flat)
     tensor.set(flat, {.integer = uniform(random)});
 }
 
 }  // namespace
 
-std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed) {
+std::vector<IntegerRange> integer_ranges(const Graph& graph) {
   const std::vector<int64_t> limits = index_limits(graph);
+  std::vector<IntegerRange> ranges;
+  for (NodeId id : graph.inputs()) ranges.push_back(integer_range(graph[id], limits[id]));
+  return ranges;
+}
+
+std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed) {
+  const std::vector<IntegerRange> ranges = integer_ranges(graph);
   std::vector<Tensor> tensors;
   for (NodeId id : graph.inputs()) {
     // A stream for each input, so that resizing one leaves the others as they were.
@@ -101,7 +127,7 @@ std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed) {
     if (is_float(tensor.dtype)) {
       fill_floats(graph[id], tensor, random);
     } else {
-      fill_integers(graph[id], tensor, limits[id], random);
+      fill_integers(graph[id], tensor, ranges[tensors.size() - 1], random);
     }
   }
   return tensors;

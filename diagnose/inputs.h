@@ -10,8 +10,17 @@
 
 namespace fuser {
 
+struct IntegerRange {
+  int64_t low;
+  int64_t high;  // included
+};
+
+// For each input, the values that are drawn for it if it holds integers: its `range`, or else valid indices where it
+// reaches a `gather`, 0 where it reaches a library call, and otherwise those within 100 of zero.
+std::vector<IntegerRange> integer_ranges(const Graph& graph);
+
 // A tensor for each input, with its declared strides. Values are uniform within a `range`. Without one, floats are
-// standard normal, integers that reach a `gather` are valid indices, and other integers are within 100 of zero.
+// standard normal, and integers are uniform within their `integer_ranges`.
 std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed);
 
 // Gives each dim that is by itself an extent of an input the value that it has in `tensors`.

@@ -127,6 +127,7 @@ std::byte* Tensor::address(std::span<const int64_t> position) const {
 }
 
 std::byte* Tensor::address_of(int64_t flat) const {
+  if (sizes.size() == 1) return data + flat * strides[0] * size_of(dtype);
   int64_t offset = 0;
   for (size_t dim = sizes.size(); dim-- > 0; flat /= sizes[dim]) offset += flat % sizes[dim] * strides[dim];
   return data + offset * size_of(dtype);

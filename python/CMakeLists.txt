@@ -8,7 +8,7 @@ fuser_find_python_package(tvm_ffi tvm_ffi_folder)
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
 nanobind_add_module(fuser_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(fuser_python SYSTEM PRIVATE ${tvm_ffi_folder}/include)
-target_link_libraries(fuser_python PRIVATE fuser_runtime)
+target_link_libraries(fuser_python PRIVATE fuser_diagnose)
 set_target_properties(fuser_python PROPERTIES OUTPUT_NAME _core)
 
 if(SKBUILD)

@@ -53,6 +53,8 @@ class Program {
 
   const Graph& graph() const { return graph_; }
   const ProgramOptions& options() const { return options_; }
+  // The one that it plans for.
+  Gpu gpu() const;
   // The schedule of the latest call; before any, the one for the dims' usual values.
   std::shared_ptr<const Schedule> schedule();
   // The latest call, even if it failed; before any, the declared one. Its dims start with the graph's.
@@ -68,7 +70,6 @@ class Program {
     size_t axis;
   };
 
-  Gpu gpu() const;
   const Target* target() const;
   void compile(std::span<const Argument> inputs, Frame& frame, Specialization& specialization);
   std::shared_ptr<Specialization> specialization(std::span<const Argument> inputs, Frame& frame, Caller& caller);

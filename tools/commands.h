@@ -15,6 +15,8 @@ enum ExitStatus : uint8_t { kFine, kCheckFailed, kBadInput, kInternalFault };
 struct RunOptions {
   std::string executor;
   bool check = false;
+  bool check_finite = false;
+  std::vector<std::string> offsets;  // each is NAME=ELEMENTS
   uint64_t seed = 0;
   std::string inputs;
   std::string save;

@@ -19,6 +19,8 @@ constexpr const char* kFooter = R"(Environment:
   FUSER_LOGS_OUT   a file for the log
   FUSER_TRACE      a file for every event, as JSON Lines
   FUSER_EXECUTOR   the default of --executor
+  FUSER_CHECK      1 for --check, or "finite" for --check-finite
+  FUSER_CHECK_DIR  where a check saves its reproduction
   FUSER_CACHE_DIR  the folder of compiled kernels
   FUSER_CACHE_MB   the limit on its size; 1024 by default
 
@@ -45,7 +47,12 @@ void add_schedule_options(CLI::App& command, ScheduleOptions& options, bool& jso
 void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("--executor", options.executor, "cuda, emulator or reference; cuda by default if there is a GPU")
       ->type_name("NAME");
-  command.add_flag("--check", options.check, "Compare the results with the reference evaluator");
+  command.add_flag("--check", options.check, "Compare each kernel, and the results, with the reference evaluator");
+  command.add_flag("--check-finite", options.check_finite,
+                   "As --check, and fail on a NaN or infinity from finite inputs");
+  command.add_option("--offset", options.offsets, "Start an input past a multiple of 16 bytes; may be repeated")
+      ->type_name("NAME=ELEMENTS")
+      ->allow_extra_args(false);
   auto read_seed = [&](const std::string& text) {
     if (!absl::SimpleAtoi(text, &options.seed)) refuse("--seed takes an integer from 0 to 2^64 - 1, not '{}'", text);
   };

@@ -4,21 +4,11 @@
 
 #include "diagnose/compare.h"
 #include "diagnose/inputs.h"
-#include "ir/text.h"
 #include "runtime/host_call.h"
-#include "tools/commands.h"
+#include "tools/prepared_run.h"
 
 namespace fuser::tools {
 namespace {
-
-Executor choose_executor(const std::string& name) {
-  const std::optional<Executor> asked = name.empty() ? executor_from_environment() : find_executor(name);
-  if (asked && *asked != Executor::kCuda) return *asked;
-  if (has_gpu()) return Executor::kCuda;
-  if (asked) refuse("the cuda executor needs a GPU and its driver, and none was found; try --executor emulator");
-  fmt::print(stderr, "fuser: no GPU was found, so this run uses the emulator\n");
-  return Executor::kEmulator;
-}
 
 std::string summary(const Tensor& tensor) {
   constexpr int64_t kMostListed = 8;
@@ -67,24 +57,24 @@ std::vector<std::pair<std::string, Tensor>> named_results(const Graph& graph, co
 }  // namespace
 
 ExitStatus run_command(const GraphOptions& graph_options, const RunOptions& options) {
-  const std::optional<Gpu> gpu = chosen_gpu(graph_options);
-  Graph declared = load_graph(graph_options.file);
-  const NamedTensors given = options.inputs.empty() ? NamedTensors() : read_safetensors(options.inputs);
-  Binding binding = usual_binding(declared);
-  bind_dims(declared, given, binding);
-  set_dims(graph_options, declared, binding);
-  const Graph graph = specialize(declared, binding);
-  const std::vector<Tensor> inputs =
-      options.inputs.empty() ? generate_inputs(graph, options.seed) : take_inputs(graph, given, options.inputs);
-
-  Program program(std::move(declared), {.executor = choose_executor(options.executor), .gpu = gpu});
-  const Evaluation results = run_on_host_tensors(program, inputs, binding.dims);
+  const PreparedRun run = prepare_run(graph_options, options);
+  const Graph& graph = run.graph;
+  Program program(run.declared, {.executor = run.executor,
+                                 .gpu = run.gpu,
+                                 .watcher = std::make_shared<Validator>(ValidatorOptions{run.executor, run.check})});
+  Evaluation results;
+  try {
+    results = run_on_host_tensors(program, run.inputs, run.binding.dims);
+  } catch (const CheckError& error) {
+    fmt::print("{}\n", error.what());
+    return kCheckFailed;
+  }
   const auto named = named_results(graph, results);
   if (named.empty()) fmt::print(stderr, "fuser: {} has no output and no store\n", graph_options.file);
   for (const auto& [name, tensor] : named) fmt::print("{}: {} {}\n", name, tensor.type().text(), summary(tensor));
   if (!options.save.empty()) write_safetensors(options.save, {named.begin(), named.end()});
-  if (!options.check) return kFine;
-  const Comparison comparison = compare_with_reference(graph, inputs, results);
+  if (run.check == Check::kOff) return kFine;
+  const Comparison comparison = compare_with_reference(graph, run.inputs, results);
   fmt::print("{}\n", comparison.text());
   return comparison.passed() ? kFine : kCheckFailed;
 }

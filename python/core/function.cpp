@@ -44,6 +44,10 @@ class Call final : public Caller {
     }
     Few<int64_t> dims;
     for (int dim : function_.dims) dims.push_back(nb::cast<int64_t>(source(dim)));
+    for (size_t position = 0; position < extras_.size() && !function_.library.empty(); ++position) {
+      const nb::handle extra = extras_[position];
+      if (PyLong_Check(extra.ptr()) || PyFloat_Check(extra.ptr())) function_.numbers[nb::int_(position)] = extra;
+    }
     Few<nb::object> passed_on;
     for (int output : function_.outputs) passed_on.push_back(output < 0 ? nb::object() : nb::borrow(source(output)));
 

@@ -32,6 +32,7 @@ struct Function {
   // By the name of an `extern` node. Each takes the extras, then the operands.
   absl::flat_hash_map<std::string, nb::object> library;
   std::vector<nb::object> allocators;  // the host's, then each GPU's
+  nb::dict numbers;                    // each call leaves here, by position, the extras that are plain numbers
   nb::object owner;                    // lives as long as this does
 
   // AOTAutograd's convention: empties the list, so that an argument can be freed at its last use. Throws OverlapError,

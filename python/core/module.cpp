@@ -11,6 +11,7 @@
 #include "ir/progress.h"
 #include "ir/text.h"
 #include "logging/log.h"
+#include "python/core/diagnose.h"
 #include "python/core/function.h"
 
 namespace fuser::python {
@@ -30,6 +31,18 @@ void bind_graph(nb::module_& module) {
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())
       .def("add_line", &parse_line)
+      .def("interface",
+           [](const Graph& graph) {
+             bool has_stores = false;
+             nb::list externs;
+             nb::list devices;
+             for (NodeId id = 0; id < graph.size(); ++id) {
+               has_stores |= graph[id].op == Op::kStore;
+               if (graph[id].op == Op::kExtern) externs.append(graph[id].name);
+               if (graph[id].op == Op::kInput) devices.append(graph[id].device.index);
+             }
+             return nb::make_tuple(graph.outputs().size(), has_stores, externs, devices);
+           })
       .def("type_of", [](const Graph& graph, NodeId id) {
         if (id < 0 || id >= graph.size()) throw nb::index_error();
         const Node& node = graph[id];
@@ -68,7 +81,8 @@ void bind_program(nb::module_& module) {
 
   nb::class_<Program>(module, "Program")
       .def(nb::new_([](const Graph& graph, Executor executor, const std::optional<std::string>& gpu, bool fuse) {
-             ProgramOptions options{.executor = executor, .schedule = {.fuse = fuse}};
+             ProgramOptions options{
+                 .executor = executor, .schedule = {.fuse = fuse}, .watcher = make_validator(executor)};
              if (gpu) options.gpu = find_gpu(*gpu);
              return std::make_shared<Program>(graph, options);
            }),
@@ -83,16 +97,17 @@ void bind_function(nb::module_& module) {
           "__init__",
           [](Function* self, std::shared_ptr<Program> program, std::vector<int> inputs, std::vector<int> dims,
              std::vector<int> outputs, nb::object prologue, const nb::dict& library, std::vector<nb::object> allocators,
-             nb::object owner) {
+             nb::dict numbers, nb::object owner) {
             Function function{std::move(program),    std::move(inputs),   std::move(dims),
                               std::move(outputs),    std::move(prologue), {},
-                              std::move(allocators), std::move(owner)};
+                              std::move(allocators), std::move(numbers),  std::move(owner)};
             for (const auto& [name, callable] : library) {
               function.library[nb::cast<std::string>(name)] = nb::borrow(callable);
             }
             new (self) Function(std::move(function));
           },
-          "program"_a, "inputs"_a, "dims"_a, "outputs"_a, "prologue"_a.none(), "library"_a, "allocators"_a, "owner"_a)
+          "program"_a, "inputs"_a, "dims"_a, "outputs"_a, "prologue"_a.none(), "library"_a, "allocators"_a, "numbers"_a,
+          "owner"_a.none())
       .def("call_boxed", &Function::call_boxed);
 
   nb::class_<DirectFunction>(module, "DirectFunction")
@@ -134,4 +149,5 @@ NB_MODULE(_core, module) {
   bind_program(module);
   bind_function(module);
   bind_log(module);
+  bind_diagnosis(module);
 }

@@ -29,6 +29,8 @@ DType dtype_of(DLDataType type) {
   }
 }
 
+}  // namespace
+
 nb::object tuple_of(std::span<const int64_t> numbers) {
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
   if (!tuple) nb::raise_python_error();
@@ -37,8 +39,6 @@ nb::object tuple_of(std::span<const int64_t> numbers) {
   }
   return tuple;
 }
-
-}  // namespace
 
 nb::object call(nb::handle function, std::span<PyObject* const> arguments) {
   PyObject* result = PyObject_Vectorcall(function.ptr(), arguments.data(), arguments.size(), nullptr);

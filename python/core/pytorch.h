@@ -42,6 +42,8 @@ class PyTorch {
   std::array<nb::object, static_cast<size_t>(DType::kOpaque)> dtypes_;
 };
 
+nb::object tuple_of(std::span<const int64_t> numbers);
+
 // Calls with no conversion of the arguments.
 nb::object call(nb::handle function, std::span<PyObject* const> arguments);
 

@@ -10,6 +10,9 @@ class InputError(RuntimeError):
 class InternalError(RuntimeError):
     """A fault of fuser, of NVRTC or of the driver."""
 
+class CheckError(RuntimeError):
+    """A kernel failed the check that FUSER_CHECK turns on."""
+
 class OverlapError(RuntimeError):
     """An input that the graph writes to overlaps another input."""
 
@@ -22,6 +25,9 @@ class Location:
 class Graph:
     def add_line(self, line: str, location: Location, /) -> int:
         """Adds a line of the text format. Returns the number of the node that it defines, or -1."""
+
+    def interface(self) -> tuple[int, bool, list[str], list[int]]:
+        """The number of outputs, whether it has a store, its `extern` nodes, and each input's GPU or -1."""
 
     def type_of(self, node: int, /) -> tuple[str, int, tuple[int, ...]]:
         """The element type, the GPU's index or -1, and the sizes at the dims' usual values."""
@@ -58,6 +64,7 @@ class Function:
         prologue: Callable[[Sequence[Any]], tuple[Any, ...]] | None,
         library: dict[str, Callable[..., Any]],
         allocators: Sequence[Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]],
+        numbers: dict[int, float],
         owner: object,
     ) -> None: ...
     def call_boxed(self, arguments: list[Any], /) -> list[Any]: ...
@@ -66,6 +73,19 @@ class DirectFunction:
     def __init__(self, function: Function, mutated: Sequence[int], eager: Callable[..., Any]) -> None: ...
     def __call__(self, *arguments: Any) -> Any: ...
 
+class LastCall:
+    def inputs(self) -> list[tuple[str, str, int, tuple[int, ...], tuple[int, ...], int, float | None, int, int]]:
+        """The name, type, device, sizes, strides, offset, value, and least and greatest valid integer of each."""
+
+    def dims(self) -> dict[str, int]: ...
+    def library_calls(self) -> list[tuple[str, str, int, str]]:
+        """The name, target, number of operands and arguments of each."""
+
+    def graph_file(self) -> str: ...
+
+def last_call(program: Program, /) -> LastCall: ...
+def last_kernel_call(program: Program, schedule: Schedule, kernel: int, /) -> LastCall: ...
+def set_comparison_callback(callback: Callable[..., None] | None, run_fallback: bool) -> None: ...
 def configure_log(channels: str, text_path: str, trace_path: str, /) -> None: ...
 def set_rank(rank: int, /) -> None: ...
 def log_fallback(operator: str, reason: str, location: Location, /) -> None: ...

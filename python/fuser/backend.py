@@ -11,10 +11,11 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from fuser import _core, aot, nvrtc
+from fuser.inputs import Input
 from fuser.lowering import Placement, Settings, UnsupportedError, decompositions, operators_in, partition, translate
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
-from fuser.program import Program, forget_programs
+from fuser.program import Program, Setup, forget_programs
 from fuser.projections import merge_projections
 from fuser.tensors import allocators
 
@@ -160,7 +161,8 @@ class Compilation:
         if on_gpu:
             nvrtc.load()
         core = _core.Program(translation.graph, self._executor, self._options.gpu, self._options.fuse)
-        self.programs.append(Program(core, [fallback.operator for fallback in translation.fallbacks]))
+        setup = self._setup(translation.opaque_inputs)
+        self.programs.append(Program(core, [fallback.operator for fallback in translation.fallbacks], setup))
         self._has_stores |= translation.has_stores
         function = _core.Function(
             program=core,
@@ -170,13 +172,18 @@ class Compilation:
             prologue=translation.prologue,
             library=translation.library,
             allocators=allocators(on_gpu),
+            numbers=setup.numbers,
             owner=self.programs[-1],
         )
         return function, bool(translation.library)
 
+    def _setup(self, opaque_inputs: Mapping[int, torch.Tensor]) -> Setup:
+        described = {position: Input.like("", example) for position, example in opaque_inputs.items()}
+        return Setup(self._executor, self._options.gpu, self._options.fuse, described)
+
     def _in_pytorch(self, module: torch.fx.GraphModule, reason: str) -> Compiled:
         _core.log_fallback("the whole graph", reason, _core.Location())
-        self.programs.append(Program(None, operators_in(module.graph)))
+        self.programs.append(Program(None, operators_in(module.graph), self._setup({})))
         module.meta["fuser_program"] = self.programs[-1]  # which so lives as long as what runs
         return module
 

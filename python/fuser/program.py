@@ -2,12 +2,17 @@
 
 import itertools
 import json
+import os
 import weakref
 from collections import Counter
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
-from fuser import _core
+from fuser import _core, repro
+from fuser.inputs import Input, Inputs, inputs_of
 
 _Record = TypeVar("_Record", "Kernel", "Boundary")
 _SHOWN = 8  # kernels and boundaries in a summary
@@ -26,6 +31,21 @@ class Kernel:
     bytes: int
     predicted_us: float
     source: str
+    _last_call: Callable[[], _core.LastCall] = field(repr=False, compare=False)
+    _on_gpu: bool = field(repr=False, compare=False)
+
+    def last_inputs(self) -> Inputs:
+        """What it read in its latest call."""
+        return inputs_of(self._last_call(), self._on_gpu, {})
+
+    @property
+    def ir(self) -> str:
+        """This kernel alone as a graph file, with the sizes, strides and scalars of its latest call."""
+        return self._last_call().graph_file()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `ir` to a file, which `fuser run` takes."""
+        Path(path).write_text(self.ir, encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -42,12 +62,28 @@ class Boundary:
     location: str
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What it takes, besides its graph, to run a program again."""
+
+    executor: _core.Executor
+    gpu: str | None
+    fuse: bool
+    opaque_inputs: dict[int, Input]  # by position
+    numbers: dict[int, float] = field(default_factory=dict)  # see python/core/function.h
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.executor == _core.Executor.CUDA
+
+
 class Program:
     """One compiled graph. Its kernels and boundaries are those of its latest call."""
 
-    def __init__(self, core: _core.Program | None, fallbacks: list[str]) -> None:
+    def __init__(self, core: _core.Program | None, fallbacks: list[str], setup: Setup) -> None:
         """Without `core`, the whole graph runs in PyTorch."""
         self._core = core
+        self._setup = setup
         self.fallbacks = fallbacks
         """The operators handed to PyTorch, other than matrix products, convolutions and attention."""
         _alive[next(_numbers)] = self
@@ -63,7 +99,13 @@ class Program:
             return []
         schedule = self._core.schedule()
         rows = zip(json.loads(schedule.json())["kernels"], schedule.sources(), strict=True)
-        return [_record(Kernel, row | {"source": source}) for row, source in rows]
+        calls = partial(_core.last_kernel_call, self._core, schedule)
+        return [
+            _record(
+                Kernel, row | {"source": source, "_last_call": partial(calls, number), "_on_gpu": self._setup.on_gpu}
+            )
+            for number, (row, source) in enumerate(rows)
+        ]
 
     @property
     def boundaries(self) -> list[Boundary]:
@@ -73,6 +115,21 @@ class Program:
         schedule = self._core.schedule()
         rows = zip(json.loads(schedule.json())["boundaries"], schedule.boundary_locations(), strict=True)
         return [_record(Boundary, row | {"location": location}) for row, location in rows]
+
+    def last_inputs(self) -> Inputs:
+        """The inputs of its latest call, even one that failed; before any, those that it was traced with."""
+        return inputs_of(self._last_call(), self._setup.on_gpu, self._setup.opaque_inputs)
+
+    def repro(self) -> str:
+        """A Python script that repeats its latest call."""
+        setup = self._setup
+        settings = {"executor": setup.executor.name.lower(), "gpu": setup.gpu, "fuse": setup.fuse}
+        return repro.script(self.ir, self._last_call(), self.last_inputs(), setup.numbers, settings)
+
+    def _last_call(self) -> _core.LastCall:
+        if self._core is None:
+            raise _core.InputError("this whole graph runs in PyTorch, so fuser does not see its calls")
+        return _core.last_call(self._core)
 
     def __str__(self) -> str:
         kernels, boundaries = self.kernels, self.boundaries
@@ -102,7 +159,7 @@ def forget_programs() -> None:
 
 
 def _record(kind: type[_Record], row: dict[str, Any]) -> _Record:
-    return kind(**{field.name: row[field.name] for field in fields(kind)})
+    return kind(**{each.name: row[each.name] for each in fields(kind)})
 
 
 def _section(title: str, entries: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ DTYPE_NAMES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 

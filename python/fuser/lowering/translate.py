@@ -39,6 +39,7 @@ class Translation:
     library: dict[str, Callable[..., Any]]
     fallbacks: list[Fallback]
     has_stores: bool
+    opaque_inputs: dict[int, torch.Tensor]  # an example of each, by its position among the inputs
 
 
 def translate(
@@ -65,6 +66,7 @@ class _Translator:
         self.arguments: dict[Value, int] = {}
         self.fallbacks: list[Fallback] = []
         self.stored: set[Value] = set()
+        self.opaque_inputs: dict[int, torch.Tensor] = {}
         # Views that PyTorch makes for us. The runtime may copy one to align it, and then it no longer is a view.
         self.loose_views: set[Value] = set()
         stores = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
@@ -92,6 +94,7 @@ class _Translator:
             library={value.name: function for value, function in self.builder.library.items()},
             fallbacks=self.fallbacks,
             has_stores=bool(self.stored),
+            opaque_inputs=self.opaque_inputs,
         )
 
     def argument(self, position: int, name: str, example: Any) -> Any:
@@ -107,6 +110,8 @@ class _Translator:
     def input(self, source: int, example: torch.Tensor) -> Value:
         device = self.placement.device_of(example, is_input=True)
         value = self.builder.input(source, *self.type_of(example), device)
+        if value.is_opaque:
+            self.opaque_inputs[len(self.builder.input_sources) - 1] = example
         return self.describe(value, example, self.builder.name)
 
     def type_of(self, example: torch.Tensor) -> tuple[torch.dtype | None, tuple[Any, ...]]:

@@ -1,0 +1,180 @@
+#include "diagnose/validator.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "diagnose/kernel_graph.h"
+#include "diagnose/non_finite.h"
+#include "diagnose/reproduction.h"
+#include "diagnose/screen.h"
+#include "ir/text.h"
+#include "logging/log.h"
+#include "runtime/host_call.h"
+
+namespace fuser {
+namespace {
+
+// An interval takes 16 bytes of the host's memory, and several values are alive at once.
+constexpr int64_t kMostBoundedElements = int64_t{1} << 27;
+
+struct Subscriber {
+  ComparisonCallback callback;
+  bool run_fallback;
+};
+
+std::mutex subscriber_mutex;
+std::atomic<bool> has_subscriber = false;
+
+// Never destroyed: a callback may belong to an interpreter that ends first.
+std::shared_ptr<const Subscriber>& subscriber_slot() {
+  static auto& slot = *new std::shared_ptr<const Subscriber>();
+  return slot;
+}
+
+std::shared_ptr<const Subscriber> current_subscriber() {
+  const std::lock_guard lock(subscriber_mutex);
+  return subscriber_slot();
+}
+
+// A copy of the memory of `id`, which `node` describes at this call's dims. What the kernel never reads is zeros.
+Tensor download(const KernelRun& run, NodeId id, const Node& node) {
+  const bool is_used = std::ranges::binary_search(run.memory, id);
+  const Tensor remote{node.type.dtype, hints_of(node.type.shape), hints_of(node.layout.strides),
+                      is_used ? run.address(id) : nullptr};
+  Tensor copy = Tensor::allocate(remote.dtype, remote.sizes, remote.strides, remote.misalignment());
+  if (!is_used || copy.span_bytes() == 0) return copy;
+  if (node.device.is_host()) {
+    std::memcpy(copy.data, remote.data, copy.span_bytes());
+  } else {
+    run.target.copy(copy.data, remote.data, copy.span_bytes(), node.device, run.stream);
+  }
+  return copy;
+}
+
+std::vector<Tensor> tensors_of(const Graph& graph, const Evaluation& evaluation) {
+  std::vector<Tensor> tensors;
+  for (const auto& [id, tensor] : results_of(graph, evaluation)) tensors.push_back(tensor);
+  return tensors;
+}
+
+// A reproduction that cannot be saved must not hide the finding.
+std::string how_to_repeat(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs, const char* flag) {
+  try {
+    return fmt::format("to repeat it: {} {}", save_reproduction(graph, inputs, run.schedule->gpu), flag);
+  } catch (const InputError& error) {
+    return fmt::format("no reproduction was saved: {}", error.what());
+  }
+}
+
+}  // namespace
+
+// A kernel's graph with each operation by itself. Neither compiles anything until it runs.
+struct Validator::Twins {
+  std::weak_ptr<const Schedule> schedule;
+  Program unfused;
+  std::once_flag widened;
+  std::optional<Program> wide;
+};
+
+void set_comparison_callback(ComparisonCallback callback, bool run_fallback) {
+  auto next = callback ? std::make_shared<const Subscriber>(Subscriber{std::move(callback), run_fallback}) : nullptr;
+  // The old callback is destroyed after the lock is released.
+  const std::lock_guard lock(subscriber_mutex);
+  has_subscriber = next != nullptr;
+  subscriber_slot().swap(next);
+}
+
+Check check_from_environment() {
+  const char* given = std::getenv("FUSER_CHECK");
+  const std::string_view text = given == nullptr ? "" : given;
+  if (text.empty() || text == "0") return Check::kOff;
+  if (text != "1" && text != "finite") refuse("FUSER_CHECK is 0, 1 or finite, not '{}'", text);
+  return text == "1" ? Check::kWrong : Check::kFinite;
+}
+
+bool Validator::is_watching() const { return options_.check != Check::kOff || has_subscriber; }
+
+std::shared_ptr<Validator::Twins> Validator::twins_of(const KernelRun& run, const Graph& graph) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = twins_.find(&run.step); known != twins_.end() && !known->second->schedule.expired())
+    return known->second;
+  std::erase_if(twins_, [](const auto& entry) { return entry.second->schedule.expired(); });
+  const ProgramOptions options{
+      .executor = options_.executor == Executor::kCuda ? Executor::kCuda : Executor::kReference,
+      .gpu = run.schedule->gpu,
+      .schedule = {.fuse = false}};
+  return twins_[&run.step] = std::shared_ptr<Twins>(new Twins{run.schedule, Program(graph, options)});
+}
+
+Comparison Validator::judge(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs,
+                            const Evaluation& actual) {
+  int64_t work = 0;
+  int64_t largest = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    work += graph[id].type.elements().hint();
+    largest = std::max(largest, graph[id].type.elements().hint());
+  }
+  if (work <= options_.most_unscreened) return compare_with_reference(graph, inputs, actual);
+  const std::shared_ptr<Twins> twins = twins_of(run, graph);
+  std::call_once(twins->widened, [&] { twins->wide.emplace(in_double_precision(graph), twins->unfused.options()); });
+  Comparison screened = screen(graph, actual, run_on_host_tensors(twins->unfused, inputs, run.dims),
+                               run_on_host_tensors(*twins->wide, inputs, run.dims));
+  // The screen can be misled by a tie that rounding decides. The intervals cannot.
+  return screened.passed() || largest > kMostBoundedElements ? screened : compare_with_reference(graph, inputs, actual);
+}
+
+void Validator::check(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs,
+                      const Evaluation& actual) {
+  const Comparison comparison = judge(run, graph, inputs, actual);
+  FUSER_LOG(kCheck, kNormal, "checked", fmt::format("{} is {}", run.step.name, comparison.passed() ? "right" : "wrong"),
+            {{"kernel", run.step.name}, {"passed", comparison.passed()}, {"elements", comparison.elements}});
+  if (!comparison.passed()) {
+    throw CheckError(fmt::format("check failed: the kernel {} is wrong\n  {}\n{}", run.step.name,
+                                 absl::StrJoin(comparison.mismatches, "\n  "),
+                                 how_to_repeat(run, graph, inputs, "--check")));
+  }
+  if (has_warned_) return;
+  const std::optional<std::string> origin = find_non_finite(graph, inputs, actual);
+  if (!origin) return;
+  const std::string finding =
+      fmt::format("the kernel {} makes a NaN or an infinity out of finite inputs, as its operations would\n  {}\n{}",
+                  run.step.name, *origin, how_to_repeat(run, graph, inputs, "--check-finite"));
+  if (options_.check == Check::kFinite) throw CheckError("check failed: " + finding);
+  has_warned_ = true;
+  if (options_.warn) return options_.warn(finding);
+  fmt::print(stderr, "fuser: {}\n", finding);
+}
+
+void Validator::watch(const KernelRun& run) {
+  const std::shared_ptr<const Subscriber> subscriber = current_subscriber();
+  const bool runs_fallback = subscriber != nullptr && subscriber->run_fallback;
+  const KernelGraph kernel = kernel_graph(*run.schedule, run.step, run.dims, run.memory);
+  const Graph& graph = kernel.graph;
+  auto input_now = [&](size_t position) {
+    return download(run, kernel.inputs[position], graph[graph.inputs()[position]]);
+  };
+
+  std::vector<Tensor> inputs(kernel.inputs.size());
+  for (size_t position = 0; position < inputs.size() && (runs_fallback || options_.check != Check::kOff); ++position)
+    inputs[position] = input_now(position);
+  run.launch();
+  Evaluation actual{.inputs = inputs};
+  for (NodeId id : graph.outputs())
+    actual.outputs.push_back(download(run, kernel.outputs[actual.outputs.size()], graph[id]));
+  for (size_t position = 0; position < inputs.size(); ++position) {
+    if (graph.store_into(graph.inputs()[position]) != kNoNode) actual.inputs[position] = input_now(position);
+  }
+
+  if (options_.check != Check::kOff) check(run, graph, inputs, actual);
+  if (subscriber == nullptr) return;
+  KernelResults results{.fused = tensors_of(graph, actual),
+                        .graph_text = graph_text(graph),
+                        .device = options_.executor == Executor::kCuda ? run.step.device : Device()};
+  if (runs_fallback)
+    results.unfused = tensors_of(graph, run_on_host_tensors(twins_of(run, graph)->unfused, inputs, run.dims));
+  subscriber->callback(results);
+}
+
+}  // namespace fuser
