@@ -38,7 +38,7 @@ class Caller {
   virtual void* stream(Device device) = 0;
   // Fills a slot with new memory, aligned to 16 bytes, and returns its address.
   virtual void* allocate(const Placed& tensor) = 0;
-  // Work that was started on the stream may still be using the memory.
+  // A slot has had its last use, and work on the stream may still be using its memory. It may be an input's.
   virtual void release(int slot) = 0;
   // Runs an `extern` node. Fills the slot of each result with a tensor of just those sizes and strides, aligned to 16
   // bytes, and writes its address to `addresses`. `indices` has each one's `index=`, or -1 for the node's own result.

@@ -42,7 +42,11 @@ class Call {
 
   void operator()(const RunKernel& kernel) {
     auto launch = [&] {
-      for (const Launch& each : kernel.launches) start(each);
+      try {
+        for (const Launch& each : kernel.launches) start(each);
+      } catch (const InternalError& error) {
+        throw KernelError(error.what(), kernel.step);
+      }
     };
     if (watcher_ == nullptr) return launch();
     const Extents dims(frame_.dims.begin(), frame_.dims.end());
@@ -138,16 +142,17 @@ class Call {
 
 bool is_aligned(const Argument& input) { return reinterpret_cast<uintptr_t>(input.data) % kVectorBytes == 0; }
 
-Executable::Executable(const Graph& graph, size_t declared_dims, const Gpu& gpu, const ScheduleOptions& options,
-                       const Target* target, int graph_number, int number)
-    : schedule_(std::make_shared<Schedule>(make_schedule(graph, gpu, options))),
+Executable::Executable(std::shared_ptr<const Schedule> schedule, size_t declared_dims,
+                       std::span<const int> misaligned_inputs, const Target* target, int graph_number, int number)
+    : schedule_(std::move(schedule)),
       target_(target),
       script_(write_script(*schedule_, target)),
       declared_dims_(declared_dims),
-      misaligned_(graph.inputs().size()),
+      misaligned_(script_.inputs.size()),
       graph_number_(graph_number),
       number_(number) {
-  for (int position : options.misaligned_inputs) misaligned_[position] = true;
+  const Graph& graph = schedule_->graph;
+  for (int position : misaligned_inputs) misaligned_[position] = true;
   for (NodeId input : graph.inputs()) written_.push_back(graph.store_into(input) != kNoNode);
   has_stores_ = std::ranges::count(written_, true) > 0;
   const auto& dims = graph.symbols()->dims();
@@ -227,6 +232,19 @@ bool Executable::is_captured(Caller& caller) const {
   return std::ranges::any_of(script_.gpus, [&](Device gpu) { return target_->is_capturing(gpu, caller.stream(gpu)); });
 }
 
+std::string_view Executable::obstacle_to_replay(const KernelWatcher* watcher) const {
+  if (script_.has_host_work) return "it uses values on the host, which a replay would not update";
+  return watcher != nullptr && watcher->is_watching() ? "its kernels are being compared" : "";
+}
+
+std::string_view Executable::obstacle_to_capture(std::span<const Argument> inputs, Caller& caller, Frame& frame,
+                                                 const KernelWatcher* watcher) const {
+  if (has_stores_ && stores_overlap(inputs, frame)) return "an input that it writes to overlaps another";
+  if (script_.gpus.empty()) return "it has no work for a GPU";
+  if (script_.gpus.size() > 1) return "it uses several GPUs";
+  return is_captured(caller) ? "its stream is being captured already" : obstacle_to_replay(watcher);
+}
+
 bool Executable::run(std::span<const Argument> inputs, Caller& caller, Frame& frame, KernelWatcher* watcher) const {
   frame.host_values.clear();
   if (has_stores_ && stores_overlap(inputs, frame)) return false;
@@ -234,9 +252,8 @@ bool Executable::run(std::span<const Argument> inputs, Caller& caller, Frame& fr
   if (watcher != nullptr && !watcher->is_watching()) watcher = nullptr;
   caller.begin(script_.slots);
   if (is_captured(caller)) {
-    if (script_.has_host_work)
-      refuse("a CUDA graph cannot capture this program: it uses values on the host, which a replay would not update");
-    if (watcher != nullptr) refuse("a CUDA graph cannot capture this program while its kernels are being compared");
+    if (const std::string_view obstacle = obstacle_to_replay(watcher); !obstacle.empty())
+      refuse("a CUDA graph cannot capture this program: {}", obstacle);
     target_->keep_loaded(script_.functions);
   }
   frame.addresses.resize(script_.slots);

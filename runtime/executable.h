@@ -36,9 +36,9 @@ struct Frame {
 // A graph compiled for one class of calls.
 class Executable {
  public:
-  // `graph` is specialized for the call, and all but its first `declared_dims` dims are strides. Without a target it is
-  // the reference executor.
-  Executable(const Graph& graph, size_t declared_dims, const Gpu& gpu, const ScheduleOptions& options,
+  // All but the first `declared_dims` dims of the schedule's graph are strides. Without a target it is the reference
+  // executor.
+  Executable(std::shared_ptr<const Schedule> schedule, size_t declared_dims, std::span<const int> misaligned_inputs,
              const Target* target, int graph_number, int number);
 
   // Whether it serves these inputs and the frame's dims. If so, the frame is ready for `run`.
@@ -49,12 +49,16 @@ class Executable {
   bool run(std::span<const Argument> inputs, Caller& caller, Frame& frame, KernelWatcher* watcher) const;
   // Whether a CUDA graph is recording the caller's work.
   bool is_captured(Caller& caller) const;
+  // As Program::obstacle_to_capture.
+  std::string_view obstacle_to_capture(std::span<const Argument> inputs, Caller& caller, Frame& frame,
+                                       const KernelWatcher* watcher) const;
 
   const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
 
  private:
   enum class Fit : uint8_t { kFits, kType, kStrides, kAlignment };
   Fit fit(size_t position, const Argument& input, std::span<const int64_t> table) const;
+  std::string_view obstacle_to_replay(const KernelWatcher* watcher) const;
   bool stores_overlap(std::span<const Argument> inputs, Frame& frame) const;
 
   std::shared_ptr<const Schedule> schedule_;

@@ -75,7 +75,7 @@ void* PlainCaller::allocate(const Placed& tensor) {
 }
 
 void PlainCaller::release(int slot) {
-  if (!keeps_memory_) slots_[slot] = {};
+  if (!keeps_memory_ && slot >= std::ssize(program_.graph().inputs())) slots_[slot] = {};
 }
 
 void PlainCaller::call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,

@@ -101,6 +101,13 @@ const Target* Program::target() const {
   return options_.executor == Executor::kCuda ? &cuda_target() : &emulator_target();
 }
 
+void Program::report(const KernelError& error, const Schedule& schedule, const CallRecord& call) const {
+  const Step& step = schedule.steps[error.step];
+  const std::string more = options_.watcher ? options_.watcher->explain_failure(schedule, step, call) : "";
+  throw KernelError(
+      fmt::format("the kernel {} failed: {}{}{}", step.name, error.what(), more.empty() ? "" : "\n", more), error.step);
+}
+
 void Program::compile(std::span<const Argument> inputs, Frame& frame, Specialization& specialization) {
   const int number = next_number_++;
   const log::GraphScope scope(number_, number);
@@ -120,9 +127,14 @@ void Program::compile(std::span<const Argument> inputs, Frame& frame, Specializa
   }
   const Graph graph = specialize(graph_, binding, generates);
   guard_magnitudes(graph, scalar_dims(graph_));
-  const Executable& executable =
-      specialization.executable.emplace(graph, usual_dims_.size(), gpu(), options, target(), number_, number);
-  expect(executable.accepts(inputs, frame), "a specialization serves the call that it was made for");
+  const auto schedule = std::make_shared<const Schedule>(make_schedule(graph, gpu(), options));
+  try {
+    specialization.executable.emplace(schedule, usual_dims_.size(), options.misaligned_inputs, target(), number_,
+                                      number);
+  } catch (const KernelError& error) {
+    report(error, *schedule, {usual_binding(graph).dims, specialization.last_call.inputs});
+  }
+  expect(specialization.executable->accepts(inputs, frame), "a specialization serves the call that it was made for");
 }
 
 std::shared_ptr<Specialization> Program::specialization(std::span<const Argument> inputs, Frame& frame,
@@ -147,7 +159,8 @@ std::shared_ptr<Specialization> Program::specialization(std::span<const Argument
   return latest_;
 }
 
-bool Program::run(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims) {
+template <class Action>
+auto Program::serve(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims, Action action) {
   if (inputs.size() != graph_.inputs().size())
     refuse("the graph has {} inputs, and the call gives {}", graph_.inputs().size(), inputs.size());
   if (!dims.empty() && dims.size() != usual_dims_.size())
@@ -164,13 +177,30 @@ bool Program::run(std::span<const Argument> inputs, Caller& caller, std::span<co
   for (const auto& [dim, input, axis] : sources_) {
     if (axis < inputs[input].sizes.size()) frame->dims[dim] = inputs[input].sizes[axis];
   }
-  const std::shared_ptr<Specialization> chosen = specialization(inputs, *frame, caller);
-  const absl::Cleanup remember = [&] {
-    if (frame->host_values.empty()) return;
-    const std::lock_guard lock(mutex_);
-    chosen->last_call.host_values = frame->host_values;
-  };
-  return chosen->executable->run(inputs, caller, *frame, options_.watcher.get());
+  return action(*specialization(inputs, *frame, caller), *frame);
+}
+
+bool Program::run(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims) {
+  return serve(inputs, caller, dims, [&](Specialization& chosen, Frame& frame) {
+    try {
+      const absl::Cleanup remember = [&] {
+        if (frame.host_values.empty()) return;
+        const std::lock_guard lock(mutex_);
+        chosen.last_call.host_values = frame.host_values;
+      };
+      return chosen.executable->run(inputs, caller, frame, options_.watcher.get());
+    } catch (const KernelError& error) {
+      const Schedule& schedule = *chosen.executable->schedule();
+      report(error, schedule, last_call(schedule));
+    }
+  });
+}
+
+std::string_view Program::obstacle_to_capture(std::span<const Argument> inputs, Caller& caller,
+                                              std::span<const int64_t> dims) {
+  return serve(inputs, caller, dims, [&](const Specialization& chosen, Frame& frame) {
+    return chosen.executable->obstacle_to_capture(inputs, caller, frame, options_.watcher.get());
+  });
 }
 
 CallRecord Program::last_call() {

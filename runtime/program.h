@@ -50,6 +50,10 @@ class Program {
   // for those that no input's size gives. Throws InputError if the inputs do not fit the graph. Returns false, having
   // done nothing, if an input that the graph stores into overlaps another input.
   [[nodiscard]] bool run(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims = {});
+  // Why a CUDA graph could not capture such a call and repeat it; empty if one could. It runs nothing, though it may
+  // compile, and counts as the latest call.
+  std::string_view obstacle_to_capture(std::span<const Argument> inputs, Caller& caller,
+                                       std::span<const int64_t> dims = {});
 
   const Graph& graph() const { return graph_; }
   const ProgramOptions& options() const { return options_; }
@@ -71,6 +75,10 @@ class Program {
   };
 
   const Target* target() const;
+  // Calls `action(specialization, frame)` with what serves a call.
+  template <class Action>
+  auto serve(std::span<const Argument> inputs, Caller& caller, std::span<const int64_t> dims, Action action);
+  [[noreturn]] void report(const KernelError& error, const Schedule& schedule, const CallRecord& call) const;
   void compile(std::span<const Argument> inputs, Frame& frame, Specialization& specialization);
   std::shared_ptr<Specialization> specialization(std::span<const Argument> inputs, Frame& frame, Caller& caller);
 

@@ -223,7 +223,7 @@ class ScriptWriter {
       kernels[number] = generate(schedule_, step);
       FUSER_LOG(kCode, kNormal, "source", kernels[number].text(),
                 {{"kernel", step.name}, {"source", kernels[number].text()}});
-      for (const LaunchSource& launch : kernels[number].launches) launches.push_back({&launch, step.device});
+      for (const LaunchSource& launch : kernels[number].launches) launches.push_back({&launch, step.device, number});
     }
     script_.functions = target_->load_functions(schedule_.gpu, launches);
     auto function = script_.functions.cbegin();
@@ -245,7 +245,7 @@ class ScriptWriter {
     for (const Place& output : script_.outputs) stays[output.slot] = true;
     for (int slot : script_.scalar_slots) stays[slot] = true;
     std::vector<std::vector<int>> released(script_.instructions.size());
-    for (auto slot = static_cast<int>(script_.inputs.size()); slot < script_.slots; ++slot) {
+    for (int slot = 0; slot < script_.slots && !released.empty(); ++slot) {
       if (!stays[slot]) released[last_uses_[slot]].push_back(slot);
     }
     std::vector<Instruction> instructions = std::exchange(script_.instructions, {});

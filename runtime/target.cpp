@@ -37,8 +37,8 @@ void build_all(const Target& target, const Gpu& gpu, std::vector<Job>& jobs) {
         jobs[place].binary = identity.empty() ? CachedBinary{build(), "its target has no cache"}
                                               : find_or_build(identity + source.key, build);
       } catch (const InternalError& error) {
-        throw InternalError(fmt::format("{} does not compile; FUSER_LOGS=ir,code shows its graph and its source\n{}",
-                                        source.function, error.what()));
+        throw KernelError(fmt::format("{} does not compile\n{}", source.function, error.what()),
+                          jobs[place].launch.step);
       }
     }
   };
@@ -87,7 +87,11 @@ Functions Target::load_functions(const Gpu& gpu, std::span<const LaunchOn> launc
     if (!loaded_.contains(key)) {
       Function function{source.function,     nullptr,         launch.device,      source.threads, source.cluster,
                         source.shared_bytes, source.overlaps, source.synchronizes};
-      function.handle = load(binary.bytes, function);
+      try {
+        function.handle = load(binary.bytes, function);
+      } catch (const InternalError& error) {
+        throw KernelError(error.what(), launch.step);
+      }
       loaded_[key] = {std::make_shared<Function>(std::move(function)), ++requests_};
     }
     found[key] = loaded_[key].function;

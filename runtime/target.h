@@ -32,6 +32,15 @@ using Functions = std::vector<std::shared_ptr<const Function>>;
 struct LaunchOn {
   const LaunchSource* source;
   Device device;
+  size_t step;
+};
+
+// A step of a schedule did not compile, load or launch.
+class KernelError : public InternalError {
+ public:
+  KernelError(const std::string& message, size_t failed_step) : InternalError(message), step(failed_step) {}
+
+  size_t step;
 };
 
 // Where generated kernels run: a GPU, or the emulator.
@@ -54,6 +63,7 @@ class Target {
   virtual bool is_capturing(Device device, void* stream) const = 0;
 
   // A function for each launch. Equal ones are built once, and distinct ones in parallel. Writes the `cache` log.
+  // Throws KernelError.
   Functions load_functions(const Gpu& gpu, std::span<const LaunchOn> launches) const;
   // For functions that a CUDA graph has captured, whose end no one reports.
   void keep_loaded(const Functions& functions) const;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "runtime/call_record.h"
 #include "runtime/target.h"
 
 namespace fuser {
@@ -30,6 +31,10 @@ class KernelWatcher {
   virtual bool is_watching() const = 0;
   // Must call `kernel.launch`.
   virtual void watch(const KernelRun& kernel) = 0;
+  // What to add to the error of a kernel that did not compile or launch. Asked whether or not it is watching.
+  virtual std::string explain_failure(const Schedule& /*schedule*/, const Step& /*step*/, const CallRecord& /*call*/) {
+    return "";
+  }
 };
 
 }  // namespace fuser

@@ -29,21 +29,20 @@ class Call final : public Caller {
       : function_(function),
         arguments_(arguments),
         boxed_(PyList_Check(arguments.ptr())),
-        extras_(function.prologue.is_none() ? nb::tuple() : nb::cast<nb::tuple>(function.prologue(arguments))) {}
+        extras_(function.prologue.is_none() ? nb::tuple() : nb::cast<nb::tuple>(function.prologue(arguments))) {
+    const Graph& graph = function_.program->graph();
+    inputs_.reserve(function_.inputs.size());
+    slots_.reserve(function_.inputs.size());
+    for (int input : function_.inputs) {
+      const bool opaque = graph[graph.inputs()[inputs_.size()]].type.dtype == DType::kOpaque;
+      slots_.push_back({boxed_ && !opaque ? torch_.resolved(source(input)) : nb::borrow(source(input)), true});
+      inputs_.push_back(opaque ? Argument{nullptr, DType::kOpaque} : torch_.describe(slots_.back().tensor));
+    }
+    for (int dim : function_.dims) dims_.push_back(nb::cast<int64_t>(source(dim)));
+  }
 
   // The outputs, or nothing if inputs overlap.
   nb::object run() {
-    const Graph& graph = function_.program->graph();
-    Few<Argument> inputs;
-    inputs.reserve(function_.inputs.size());
-    slots_.reserve(function_.inputs.size());
-    for (int input : function_.inputs) {
-      const bool opaque = graph[graph.inputs()[inputs.size()]].type.dtype == DType::kOpaque;
-      slots_.push_back({boxed_ && !opaque ? torch_.resolved(source(input)) : nb::borrow(source(input)), true});
-      inputs.push_back(opaque ? Argument{nullptr, DType::kOpaque} : torch_.describe(slots_.back().tensor));
-    }
-    Few<int64_t> dims;
-    for (int dim : function_.dims) dims.push_back(nb::cast<int64_t>(source(dim)));
     for (size_t position = 0; position < extras_.size() && !function_.library.empty(); ++position) {
       const nb::handle extra = extras_[position];
       if (PyLong_Check(extra.ptr()) || PyFloat_Check(extra.ptr())) function_.numbers[nb::int_(position)] = extra;
@@ -51,7 +50,7 @@ class Call final : public Caller {
     Few<nb::object> passed_on;
     for (int output : function_.outputs) passed_on.push_back(output < 0 ? nb::object() : nb::borrow(source(output)));
 
-    if (!function_.program->run(inputs, *this, dims)) return {};
+    if (!function_.program->run(inputs_, *this, dims_)) return {};
 
     nb::object outputs = nb::steal(PyList_New(std::ssize(passed_on)));
     if (!outputs) nb::raise_python_error();
@@ -61,6 +60,32 @@ class Call final : public Caller {
                       (output < 0 ? delivered_[~output] : passed_on[position]).inc_ref().ptr());
     }
     return outputs;
+  }
+
+  // As Function::survey.
+  nb::object survey() {
+    if (const std::string_view why = function_.program->obstacle_to_capture(inputs_, *this, dims_); !why.empty())
+      return nb::str(why.data(), why.size());
+    const auto count = static_cast<size_t>(PySequence_Fast_GET_SIZE(arguments_.ptr()));
+    std::vector<int64_t> layouts;
+    std::vector<int64_t> addresses(count);
+    for (size_t position = 0; position < count; ++position) {
+      if (const nb::handle argument = source(static_cast<int>(position)); PyLong_Check(argument.ptr()))
+        layouts.push_back(PyLong_AsLongLong(argument.ptr()));
+    }
+    if (PyErr_Occurred() != nullptr) nb::raise_python_error();
+    for (size_t input = 0; input < inputs_.size(); ++input) {
+      const int position = function_.inputs[input];
+      const nb::handle tensor = slots_[input].tensor;
+      if (!tensor.is(source(position))) return nb::str("an input is a negative view");
+      if (static_cast<size_t>(position) >= count || tensor.is_none()) continue;
+      const Argument found = inputs_[input].dtype == DType::kOpaque ? torch_.describe(tensor) : inputs_[input];
+      addresses[position] = reinterpret_cast<int64_t>(found.data);
+      layouts.insert(layouts.end(), found.sizes.begin(), found.sizes.end());
+      layouts.insert(layouts.end(), found.strides.begin(), found.strides.end());
+      layouts.push_back(addresses[position] % static_cast<int64_t>(kAlignment));
+    }
+    return nb::make_tuple(nb::bytes(layouts.data(), layouts.size() * sizeof(int64_t)), tuple_of(addresses));
   }
 
   void begin(int slots) override {
@@ -140,6 +165,8 @@ class Call final : public Caller {
   const nb::handle arguments_;
   const bool boxed_;
   const nb::tuple extras_;
+  Few<Argument> inputs_;  // they point into tensors that the call may release
+  Few<int64_t> dims_;
   Few<Slot> slots_;
   Few<nb::object> delivered_;
 };
@@ -150,6 +177,17 @@ nb::object Function::call_boxed(const nb::list& arguments) const {
   nb::object results = Call(*this, arguments).run();
   if (!results) throw OverlapError();
   return results;
+}
+
+nb::object Function::survey(const nb::list& arguments) const { return Call(*this, arguments).survey(); }
+
+std::vector<int> Function::written() const {
+  std::vector<int> sources;
+  const Graph& graph = program->graph();
+  for (size_t input = 0; input < inputs.size(); ++input) {
+    if (graph.store_into(graph.inputs()[input]) != kNoNode) sources.push_back(inputs[input]);
+  }
+  return sources;
 }
 
 nb::object DirectFunction::operator()(const nb::args& arguments) const {

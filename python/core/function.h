@@ -38,6 +38,11 @@ struct Function {
   // AOTAutograd's convention: empties the list, so that an argument can be freed at its last use. Throws OverlapError,
   // and then has changed nothing.
   nb::object call_boxed(const nb::list& arguments) const;
+  // What a CUDA graph of this call would be valid for: bytes that hold its integers and its tensors' layouts, and a
+  // tuple with each argument's address. Or else, as text, why there can be no such graph.
+  nb::object survey(const nb::list& arguments) const;
+  // The sources that the graph stores into.
+  std::vector<int> written() const;
 };
 
 // A Function that Dynamo calls without AOTAutograd's wrapper. Dynamo's guards rule out negative views.

@@ -87,6 +87,7 @@ void bind_program(nb::module_& module) {
              return std::make_shared<Program>(graph, options);
            }),
            "graph"_a, "executor"_a, "gpu"_a.none(), "fuse"_a)
+      .def_prop_ro("executor", [](const Program& program) { return program.options().executor; })
       .def("text", [](const Program& program) { return graph_text(program.graph()); })
       .def("schedule", &Program::schedule);
 }
@@ -108,7 +109,10 @@ void bind_function(nb::module_& module) {
           },
           "program"_a, "inputs"_a, "dims"_a, "outputs"_a, "prologue"_a.none(), "library"_a, "allocators"_a, "numbers"_a,
           "owner"_a.none())
-      .def("call_boxed", &Function::call_boxed);
+      .def_ro("program", &Function::program)
+      .def("call_boxed", &Function::call_boxed)
+      .def("survey", &Function::survey)
+      .def("written", &Function::written);
 
   nb::class_<DirectFunction>(module, "DirectFunction")
       .def(nb::init<Function, std::vector<int>, nb::object>(), "function"_a, "mutated"_a, "eager"_a)
@@ -120,6 +124,9 @@ void bind_log(nb::module_& module) {
     log::configure({std::move(channels), std::move(text_path), std::move(trace_path)});
   });
   module.def("set_rank", &log::set_rank);
+  module.def("log_replay", [](const std::string& text) {
+    FUSER_LOG(kCache, kNormal, "replay", text, {{"message", text}});
+  });
   module.def("log_fallback", [](const std::string& target, const std::string& reason, const Location& location) {
     FUSER_LOG(
         kFallback, kNormal, "fallback",

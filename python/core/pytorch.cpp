@@ -63,7 +63,7 @@ PyTorch::PyTorch() {
   if (exchange_->header.version.major != DLPACK_MAJOR_VERSION) {
     refuse("this PyTorch speaks DLPack {}, and fuser speaks {}", exchange_->header.version.major, DLPACK_MAJOR_VERSION);
   }
-  resolve_neg_ = torch.attr("Tensor").attr("resolve_neg");
+  is_neg_ = torch.attr("Tensor").attr("is_neg");
   reinterpret_ = torch.attr("_C").attr("_dynamo").attr("guards").attr("_reinterpret_tensor");
   increment_version_ = torch.attr("_C").attr("_increment_version");
   restrided_ = tensors.attr("restrided");
@@ -82,7 +82,9 @@ Argument PyTorch::describe(nb::handle tensor) const {
           {found.strides, rank}};
 }
 
-nb::object PyTorch::resolved(nb::handle tensor) const { return call(resolve_neg_, std::array{tensor.ptr()}); }
+nb::object PyTorch::resolved(nb::handle tensor) const {
+  return call(is_neg_, std::array{tensor.ptr()}).is(Py_True) ? tensor.attr("resolve_neg")() : nb::borrow(tensor);
+}
 
 nb::object PyTorch::allocate(nb::handle allocator, const Placed& tensor) const {
   return call(allocator, std::array{tuple_of(tensor.sizes).ptr(), tuple_of(tensor.strides).ptr(),

@@ -35,7 +35,7 @@ class PyTorch {
   PyTorch();
 
   const DLPackExchangeAPI* exchange_;
-  nb::object resolve_neg_;
+  nb::object is_neg_;
   nb::object reinterpret_;
   nb::object restrided_;
   nb::object increment_version_;

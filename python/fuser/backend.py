@@ -1,9 +1,7 @@
 """The torch.compile backend. The package's entry point registers `compile_graph` as "fuser"."""
 
-import contextlib
-import gc
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -11,18 +9,21 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from fuser import _core, aot, nvrtc
+from fuser.garbage import without_garbage_collection
 from fuser.inputs import Input
 from fuser.lowering import Placement, Settings, UnsupportedError, decompositions, operators_in, partition, translate
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
 from fuser.program import Program, Setup, forget_programs
 from fuser.projections import merge_projections
+from fuser.replay import replaying
 from fuser.tensors import allocators
 
 Compiled = Callable[..., Any]
 
-# They tune Inductor. Taking them lets a program change its backend and nothing else.
+# Inductor's, so that a program can change its backend and nothing else.
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+_REPLAYING_MODES = ("reduce-overhead", "max-autotune")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Options:
     gpu: str | None = None  # the GPU to plan for
     fuse: bool = True
     fallback_random: bool = False
+    cuda_graphs: bool = False
 
     @staticmethod
     def parse(mode: str | None, options: Mapping[str, Any] | None) -> "Options":
@@ -41,7 +43,7 @@ class Options:
         known = [field.name for field in fields(Options)]
         if unknown := [name for name in options or {} if name not in known]:
             raise _core.InputError(f"unknown option '{unknown[0]}'; there are {', '.join(known)}")
-        return Options(**(options or {}))
+        return Options(**{"cuda_graphs": mode in _REPLAYING_MODES, **(options or {})})
 
 
 def compile_graph(
@@ -67,18 +69,6 @@ def uses_gpu(module: torch.fx.GraphModule) -> bool:
     return any(isinstance(example, torch.Tensor) and example.is_cuda for example in examples)
 
 
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Tracing makes many objects and frees few, and each full collection walks over all of PyTorch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _AliasedInputsError(Exception):
     pass
 
@@ -100,7 +90,7 @@ class Compilation:
         self._direct: Compiled | None = None
         self._has_stores = False
 
-    @_without_garbage_collection()
+    @without_garbage_collection()
     def run(self, example_inputs: Sequence[Any]) -> Compiled:
         if self._placement is Placement.ACTUAL and not uses_gpu(self._module):
             return self._in_pytorch(self._module, "it has no tensor on a GPU")
@@ -130,20 +120,23 @@ class Compilation:
         if function is None:
             return _boxed(module)
         # PyTorch's operators rely on the wrapper to turn off autograd and autocast.
-        if plain and not calls_pytorch and aot.wrapper_is_idle():
+        if plain and not calls_pytorch and not self._options.cuda_graphs and aot.wrapper_is_idle():
             self._direct = _core.DirectFunction(function, aot.visibly_mutated_arguments(), self._module)
-        return _marked_boxed(function.call_boxed)
+        return _marked_boxed(self._entry(function, module))
 
     def _forward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
         function, _ = self._compile(module, {})
-        return _boxed(module) if function is None else _marked_boxed(function.call_boxed)
+        return _boxed(module) if function is None else _marked_boxed(self._entry(function, module))
 
-    @_without_garbage_collection()
+    @without_garbage_collection()
     def _backward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
         function, _ = self._compile(module, {})
         if function is None:
             return _boxed(module)
-        return _marked_boxed(_or_else(function.call_boxed, _boxed(module)))
+        return _marked_boxed(_or_else(self._entry(function, module), _boxed(module)))
+
+    def _entry(self, function: _core.Function, module: torch.fx.GraphModule) -> Callable[[list[Any]], Any]:
+        return replaying(function, module.graph) if self._options.cuda_graphs else function.call_boxed
 
     def _compile(self, module: torch.fx.GraphModule, returned: Mapping[int, int]) -> tuple[_core.Function | None, bool]:
         """Nothing if the whole graph is left to PyTorch; and whether the function calls any of its operators."""

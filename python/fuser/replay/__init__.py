@@ -1,0 +1,5 @@
+"""`mode="reduce-overhead"`: calls that repeat are replayed as CUDA graphs. See docs/cuda-graphs.md."""
+
+from fuser.replay.replayer import replaying
+
+__all__ = ["replaying"]

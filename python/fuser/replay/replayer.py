@@ -1,0 +1,131 @@
+"""Decides, for each call, whether to replay a recording, to make one, or to run as usual."""
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from fuser import _core
+from fuser.replay import capture
+from fuser.replay.recording import Addresses, Recording, owner_of
+
+_MOST_KINDS = 64
+_MOST_RECORDINGS = 64  # of a function: a block that is compiled once has one for each layer's weights
+_MOST_TWINS = 3  # that read the same addresses, and take turns while outputs are held
+# Past these, the copies in or out would cost more than a replay saves.
+_MOST_COPIES = 32
+_MOST_COPIED_BYTES = 256 << 20
+
+
+def replaying(function: _core.Function, graph: torch.fx.Graph) -> Callable[[list[Any]], Any]:
+    """Stands for `function.call_boxed`, where `graph` is what the function was translated from."""
+    library = {target for _, target, _, _ in _core.last_call(function.program).library_calls()}
+    if obstacle := capture.Capturer.refusal(function.program.executor) or capture.find_obstacle(graph, library):
+        _core.log_replay(f"no CUDA graph, since {obstacle}")
+        return function.call_boxed
+    return _Replayer(function, capture.Capturer(capture.device_of(graph)))
+
+
+@dataclass
+class _Kind:
+    """Calls with the same layouts, from one thread and on one stream."""
+
+    recordings: list[Recording] = field(default_factory=list)
+    seen: deque[Addresses] = field(default_factory=lambda: deque(maxlen=_MOST_RECORDINGS))
+    moving: set[int] = field(default_factory=set)  # the arguments that have been copied
+    held: dict[int, int] = field(default_factory=dict)  # the outputs that are copied, as from Recording.held
+
+
+class _Replayer:
+    def __init__(self, function: _core.Function, capturer: capture.Capturer) -> None:
+        self._function = function
+        self._capturer = capturer
+        self._written = frozenset(function.written())
+        self._kinds: OrderedDict[tuple[bytes, int, int, bool], _Kind] = OrderedDict()
+        self._lock = threading.Lock()
+        self._ran_out_of_memory = False
+        self._said: set[str] = set()
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        survey = self._function.survey(arguments)
+        found = survey if isinstance(survey, str) else self._find(arguments, *survey)
+        if isinstance(found, str):
+            if found not in self._said:
+                self._said.add(found)
+                _core.log_replay(f"a call runs without a CUDA graph, since {found}")
+            return self._function.call_boxed(arguments)
+        outputs = found.replay(arguments)
+        arguments.clear()
+        return outputs
+
+    def _find(self, arguments: list[Any], layouts: bytes, addresses: Addresses) -> Recording | str:
+        """A recording that may be replayed now, or why there is none."""
+        # A library sets itself up for each thread in its first call, which a capture could not record.
+        key = (layouts, threading.get_ident(), self._capturer.current_stream(), torch.is_inference_mode_enabled())
+        with self._lock:
+            kind = self._kinds.get(key) or self._kinds.setdefault(key, _Kind())
+            self._kinds.move_to_end(key)
+            if len(self._kinds) > _MOST_KINDS:
+                self._kinds.popitem(last=False)
+        for recording in kind.recordings:
+            if recording.reads(addresses) and recording.is_idle():
+                return recording
+        try:
+            return self._record(kind, arguments, addresses)
+        except torch.OutOfMemoryError:
+            self._ran_out_of_memory = True
+            return "a recording did not fit in memory"
+
+    def _record(self, kind: _Kind, arguments: list[Any], addresses: Addresses) -> Recording | str:
+        kind.recordings = [each for each in kind.recordings if not each.is_obsolete()]
+        twins = [each for each in kind.recordings if each.reads(addresses)]
+        copied = twins[0].copied if twins else self._copies_needed(kind, arguments, addresses)
+        kind.seen.appendleft(addresses)
+        if copied is None:
+            return "its inputs' layouts or addresses are new"
+        if twins and _are_cheap((kind.held | twins[0].held()).values()):
+            # With those outputs copied from now on, one recording is enough.
+            kind.held |= twins[0].held()
+            kind.recordings.remove(twins.pop(0))
+        if len(twins) >= _MOST_TWINS:
+            return "the outputs of its earlier replays are still in use"
+        kind.recordings = [each for each in kind.recordings if not each.gives_way_to(addresses, copied)]
+        with self._lock:
+            count = sum(len(each.recordings) for each in self._kinds.values())
+        if self._ran_out_of_memory or count >= _MOST_RECORDINGS or (count > 0 and not self._capturer.has_room()):
+            return "its recordings take enough memory already"
+        recording = Recording(self._capturer, self._function.call_boxed, arguments, addresses, copied)
+        recording.hand_out_copies(kind.held)
+        kind.moving |= copied
+        kind.recordings.append(recording)
+        _core.log_replay(f"recorded a CUDA graph; {len(copied)} inputs and {len(kind.held)} outputs are copied")
+        return recording
+
+    def _copies_needed(self, kind: _Kind, arguments: list[Any], addresses: Addresses) -> frozenset[int] | None:
+        """The arguments to copy, if the addresses of all the others have come together before."""
+        if not kind.seen:
+            return None
+        movable = {position for position, argument in enumerate(arguments) if self._may_copy(position, argument)}
+        for earlier in kind.seen:
+            moved = {at for at, (old, new) in enumerate(zip(earlier, addresses, strict=True)) if old != new}
+            if moved <= movable:
+                copied = frozenset(moved | (kind.moving & movable))
+                if _are_cheap([arguments[position].nbytes for position in copied]):
+                    return copied
+        return None
+
+    def _may_copy(self, position: int, argument: Any) -> bool:
+        return (
+            type(argument) is torch.Tensor
+            and position not in self._written
+            and argument.device == self._capturer.device
+            and all(stride > 0 or size < 2 for size, stride in zip(argument.shape, argument.stride(), strict=True))
+            and owner_of(argument) is None
+        )
+
+
+def _are_cheap(copies: Collection[int]) -> bool:
+    return len(copies) <= _MOST_COPIES and sum(copies) <= _MOST_COPIED_BYTES
