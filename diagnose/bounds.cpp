@@ -8,6 +8,7 @@
 
 #include "ir/inference.h"
 #include "ir/reference.h"
+#include "scheduler/numerics.h"
 
 namespace fuser {
 namespace {
@@ -54,7 +55,7 @@ Interval entering(const Interval& interval, DType from, DType to) {
   return from == to ? interval : converted(interval, from, to);
 }
 
-Bounds pointwise(const Graph& graph, const Node& node, OperandBounds operands) {
+Bounds pointwise(const Graph& graph, const Node& node, OperandBounds operands, DType precision) {
   const Sizes sizes = hints_of(node.type.shape);
   const DType arithmetic = arithmetic_type(node.operand_type);
   std::array<Interval, 3> values;
@@ -77,7 +78,7 @@ Bounds pointwise(const Graph& graph, const Node& node, OperandBounds operands) {
       values[index] = entering(views[index].at(flat), graph[node.operands[index]].type.dtype, entries[index]);
       if (!is_float(entries[index])) values[index] = converted(values[index], entries[index], arithmetic);
     }
-    const Interval value = bound_pointwise(node.op, node.operand_type, values);
+    const Interval value = bound_pointwise(node.op, node.operand_type, values, precision);
     const bool may_skip_rounding = is_float(node.type.dtype) && node.op != Op::kCast;
     return may_skip_rounding ? with_rounding(value, node.type.dtype) : converted(value, arithmetic, node.type.dtype);
   });
@@ -199,13 +200,24 @@ void Bounds::set(int64_t flat, const Interval& interval) const {
   high.set(flat, interval.high);
 }
 
-Results<Bounds> bound_results(const Graph& graph, std::span<const Tensor> inputs) {
+Precisions needed_precisions(const Graph& graph) {
+  const std::vector<Numerics> numerics = decide_numerics(graph, std::vector<bool>(graph.size()));
+  Precisions precisions;
+  for (NodeId id = 0; id < graph.size(); ++id) precisions.push_back(graph[id].type.dtype);
+  const DType narrow = std::ranges::count(precisions, DType::kF16) > 0 ? DType::kF16 : DType::kBF16;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (precisions[id] == DType::kF32 && numerics[id].approximate) precisions[id] = narrow;
+  }
+  return precisions;
+}
+
+Results<Bounds> bound_results(const Graph& graph, std::span<const Tensor> inputs, const Precisions& precisions) {
   std::vector<Bounds> exact;
   for (const Tensor& input : inputs) exact.push_back({input, input});
   return interpret<Bounds>(graph, exact, [&](const Node& node, OperandBounds operands) {
     switch (node.kind()) {
       case OpKind::kPointwise:
-        return pointwise(graph, node, operands);
+        return pointwise(graph, node, operands, precisions[&node - &graph[0]]);
       case OpKind::kReduction:
         return reduction(graph, node, operands[0]);
       case OpKind::kScatter:

@@ -28,8 +28,8 @@ std::optional<double> excess(Element element, const Interval& allowed, DType typ
 
 class Judge {
  public:
-  Judge(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual)
-      : graph_(graph), inputs_(inputs), actual_(actual), bounds_(bound_results(graph, inputs)) {}
+  Judge(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual, const Precisions& precisions)
+      : graph_(graph), inputs_(inputs), actual_(actual), bounds_(bound_results(graph, inputs, precisions)) {}
 
   Comparison run() {
     expect(actual_.outputs.size() == bounds_.outputs.size() && actual_.inputs.size() == bounds_.inputs.size(),
@@ -101,8 +101,9 @@ std::string Comparison::text() const {
   return fmt::format("check passed: {} elements match the reference{}", elements - undecided, doubt);
 }
 
-Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual) {
-  return Judge(graph, inputs, actual).run();
+Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual,
+                                  const Precisions& precisions) {
+  return Judge(graph, inputs, actual, precisions.empty() ? needed_precisions(graph) : precisions).run();
 }
 
 std::vector<NodeId> result_nodes(const Graph& graph) {

@@ -21,7 +21,9 @@ struct Comparison {
 // Judges a run of `graph` on `inputs` by `bound_results`: an element may be as far from the evaluation in f64 as the
 // unfused operations' own errors can take it. So moved data, integers, NaN and infinity must match exactly, unless
 // they hang on a rounding. Inputs that are not stored into must be unchanged. Writes the `check` log.
-Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual);
+// `precisions` are the graph's `needed_precisions` by default; a part of a larger graph has those of the whole.
+Comparison compare_with_reference(const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual,
+                                  const std::vector<DType>& precisions = {});
 
 // What a graph leaves behind: its outputs, and then its stores.
 std::vector<NodeId> result_nodes(const Graph& graph);

@@ -73,13 +73,19 @@ bool escapes_probes(Op op, DType type, const Interval& a, const Interval& b) {
   return type != DType::kBool && info(op).rule != TypeRule::kCompare && op > Op::kWhere;
 }
 
-Interval with_function_error(Interval result, Op op, DType type, const Interval& operand) {
+bool has_short_form(Op op) {
+  constexpr std::array kOps = {Op::kExp, Op::kExp2, Op::kLog, Op::kLog2, Op::kSigmoid, Op::kTanh, Op::kErf, Op::kErfc};
+  return std::ranges::count(kOps, op) > 0;
+}
+
+Interval with_function_error(Interval result, Op op, DType type, DType precision, const Interval& operand) {
   if (op == Op::kSin || op == Op::kCos || op == Op::kLgamma) {
     // These turn between the probes, and lgamma's error near its roots is absolute.
     const double slack =
         width(operand) * width(operand) + (op == Op::kLgamma ? kFunctionUnits * epsilon_of(arithmetic_type(type)) : 0);
     if (slack > 0) result = hull(point({.real = result.low.real - slack}), point({.real = result.high.real + slack}));
   }
+  if (is_narrow_float(precision) && has_short_form(op)) return widened(result, precision, 1);
   if (info(op).cost >= kCheapestFunction) return widened(result, type, is_narrow_float(type) ? 1 : kFunctionUnits);
   // An FMA skips the rounding of a product, and f64 has no wider type to show that in.
   return op == Op::kMul && type == DType::kF64 ? widened(result, type, 1) : result;
@@ -142,7 +148,7 @@ Interval converted(const Interval& interval, DType from, DType to) {
   return result;
 }
 
-Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands) {
+Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands, DType precision) {
   const DType arithmetic = arithmetic_type(type);
   if (!std::ranges::all_of(operands, &Interval::is_point) && escapes_probes(op, type, operands[0], operands[1])) {
     return info(op).rule == TypeRule::kCompare ? converted(anything(DType::kBool), DType::kBool, arithmetic)
@@ -160,7 +166,7 @@ Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& opera
       }
     }
   }
-  return is_float(type) ? with_function_error(*result, op, type, operands[0]) : *result;
+  return is_float(type) ? with_function_error(*result, op, type, precision, operands[0]) : *result;
 }
 
 }  // namespace fuser

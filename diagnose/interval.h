@@ -31,7 +31,8 @@ Interval with_rounding(const Interval& interval, DType type);
 Interval converted(const Interval& interval, DType from, DType to);
 
 // The result of an operation in `type`, in that type's arithmetic type and before `with_rounding`.
-Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands);
+// A transcendental function need be no more exact than `precision`.
+Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands, DType precision = DType::kF64);
 // The same for a reduction of one row, which is of the node's operand type, taken in any order.
 Interval bound_reduction(const Node& node, std::span<const Interval> row);
 

@@ -21,6 +21,8 @@ std::vector<NodeId> read_outside(const Graph& graph, const Step& step) {
   return {read.begin(), read.end()};
 }
 
+}  // namespace
+
 Node as_input(const Node& node) {
   Node input{Op::kInput, {}, {{Key::kType, node.type}, {Key::kDevice, node.device}}, node.name, node.location};
   if (node.layout.strides != contiguous_strides(node.type.shape))
@@ -28,8 +30,6 @@ Node as_input(const Node& node) {
   if (node.attributes.has(Key::kRange)) input.attributes.set(Key::kRange, node.attributes.get<Numbers>(Key::kRange));
   return input;
 }
-
-}  // namespace
 
 KernelGraph kernel_graph(const Schedule& schedule, const Step& step, std::span<const int64_t> dims,
                          std::span<const NodeId> memory) {
@@ -49,6 +49,7 @@ KernelGraph kernel_graph(const Schedule& schedule, const Step& step, std::span<c
     for (NodeId& operand : node.operands) operand = copies.at(operand);
     copies[id] =
         kernel.graph.add({node.op, node.operands, node.attributes.substituted(extents), node.name, node.location});
+    kernel.nodes.push_back(id);
     if (is_input) kernel.inputs.push_back(id);
     if (is_member && has_value(whole[id]) && std::ranges::binary_search(memory, id)) kernel.outputs.push_back(id);
   }

@@ -54,6 +54,13 @@ std::string new_folder() {
   return path;
 }
 
+// Returns the command that runs it.
+std::string save_graph(const std::string& folder, const Graph& graph, const CallRecord& call, const Gpu& gpu) {
+  const std::string path = folder + "/kernel.fuse";
+  write_file(path, reproduction_text(graph, call, gpu));
+  return fmt::format("fuser run {}{}", shell_word(path), reproduction_options(graph, call, gpu));
+}
+
 }  // namespace
 
 std::vector<InputDescription> describe_inputs(const Graph& graph, const CallRecord& call) {
@@ -90,18 +97,28 @@ std::string shell_word(std::string_view text) {
   return "'" + absl::StrReplaceAll(std::string(text), {{"'", R"('\'')"}}) + "'";
 }
 
-std::string save_reproduction(const Graph& graph, std::span<const Tensor> inputs, const Gpu& gpu) {
+CallRecord call_with(const Graph& graph, std::span<const Tensor> inputs) {
   CallRecord call = declared_call(graph);
-  NamedTensors tensors;
-  for (size_t position = 0; position < inputs.size(); ++position) {
+  for (size_t position = 0; position < inputs.size(); ++position)
     call.inputs[position].offset = inputs[position].misalignment();
-    tensors[graph[graph.inputs()[position]].name] = inputs[position];
-  }
+  return call;
+}
+
+NamedTensors named_inputs(const Graph& graph, std::span<const Tensor> inputs) {
+  NamedTensors tensors;
+  for (const Tensor& input : inputs) tensors.emplace(graph[graph.inputs()[tensors.size()]].name, input);
+  return tensors;
+}
+
+std::string save_reproduction(const Graph& graph, std::span<const Tensor> inputs, const Gpu& gpu) {
   const std::string folder = new_folder();
-  write_file(folder + "/kernel.fuse", reproduction_text(graph, call, gpu));
-  write_safetensors(folder + "/inputs.safetensors", tensors);
-  return fmt::format("fuser run {} --inputs {}{}", shell_word(folder + "/kernel.fuse"),
-                     shell_word(folder + "/inputs.safetensors"), reproduction_options(graph, call, gpu));
+  const std::string path = folder + "/inputs.safetensors";
+  write_safetensors(path, named_inputs(graph, inputs));
+  return fmt::format("{} --inputs {}", save_graph(folder, graph, call_with(graph, inputs), gpu), shell_word(path));
+}
+
+std::string save_reproduction(const Graph& graph, const CallRecord& call, const Gpu& gpu) {
+  return save_graph(new_folder(), graph, call, gpu);
 }
 
 }  // namespace fuser

@@ -33,5 +33,11 @@ std::string shell_word(std::string_view text);
 // Writes a graph and its real inputs into a new folder, in FUSER_CHECK_DIR or else among temporary files. Returns the
 // command that runs them, without --check. The graph's present dims must be those of the inputs.
 std::string save_reproduction(const Graph& graph, std::span<const Tensor> inputs, const Gpu& gpu);
+// The same with generated inputs.
+std::string save_reproduction(const Graph& graph, const CallRecord& call, const Gpu& gpu);
+
+// The call that gives a graph these tensors at its dims' present values.
+CallRecord call_with(const Graph& graph, std::span<const Tensor> inputs);
+NamedTensors named_inputs(const Graph& graph, std::span<const Tensor> inputs);
 
 }  // namespace fuser

@@ -42,7 +42,8 @@ double root_mean_square(const Tensor& tensor) {
   return std::sqrt(squares / static_cast<double>(std::max<int64_t>(count, 1)));
 }
 
-std::optional<std::string> judge(const Node& node, const Tensor& actual, const Tensor& unfused, const Tensor& wide) {
+std::optional<std::string> judge(const Node& node, DType precision, const Tensor& actual, const Tensor& unfused,
+                                 const Tensor& wide) {
   // The three have one layout.
   const Tensor wide_run = in_memory_order(wide);
   const Tensor unfused_run = in_memory_order(unfused);
@@ -50,7 +51,7 @@ std::optional<std::string> judge(const Node& node, const Tensor& actual, const T
   const Worst own = worst_error(unfused_run, wide_run, unfused_run, typical);
   const Worst found = worst_error(in_memory_order(actual), wide_run, unfused_run, typical);
   if (is_float(actual.dtype)) {
-    const double least = std::max(epsilon_of(actual.dtype), kReorderings * epsilon_of(arithmetic_type(actual.dtype)));
+    const double least = std::max(epsilon_of(precision), kReorderings * epsilon_of(arithmetic_type(actual.dtype)));
     if (found.error <= kMultiple * std::max(own.error, least)) return std::nullopt;
   } else if (static_cast<double>(found.count) <= kMultiple * static_cast<double>(own.count)) {
     return std::nullopt;
@@ -84,14 +85,16 @@ Graph in_double_precision(const Graph& graph) {
   return wide;
 }
 
-Comparison screen(const Graph& graph, const Evaluation& actual, const Evaluation& unfused, const Evaluation& wide) {
+Comparison screen(const Graph& graph, const Evaluation& actual, const Evaluation& unfused, const Evaluation& wide,
+                  const Precisions& precisions) {
   const auto found = results_of(graph, actual);
   const auto others = results_of(graph, unfused);
   Comparison comparison;
   for (size_t position = 0; position < found.size(); ++position) {
     const auto& [id, tensor] = found[position];
     comparison.elements += tensor.elements();
-    if (auto mismatch = judge(graph[id], tensor, others[position].second, wide.outputs[position]))
+    if (auto mismatch = judge(graph[id], graph[id].op == Op::kStore ? tensor.dtype : precisions[id], tensor,
+                              others[position].second, wide.outputs[position]))
       comparison.mismatches.push_back(*std::move(mismatch));
   }
   return comparison;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "diagnose/bounds.h"
 #include "diagnose/compare.h"
 
 // A comparison for graphs that are too large to evaluate on the host.
@@ -10,6 +11,7 @@ namespace fuser {
 Graph in_double_precision(const Graph& graph);
 
 // A result may be a few times as far from `wide`, the run of that graph, as the `unfused` run's worst element is.
-Comparison screen(const Graph& graph, const Evaluation& actual, const Evaluation& unfused, const Evaluation& wide);
+Comparison screen(const Graph& graph, const Evaluation& actual, const Evaluation& unfused, const Evaluation& wide,
+                  const Precisions& precisions);
 
 }  // namespace fuser

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "diagnose/kernel_graph.h"
 #include "diagnose/non_finite.h"
 #include "diagnose/reproduction.h"
 #include "diagnose/screen.h"
@@ -60,9 +59,9 @@ std::vector<Tensor> tensors_of(const Graph& graph, const Evaluation& evaluation)
 }
 
 // A reproduction that cannot be saved must not hide the finding.
-std::string how_to_repeat(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs, const char* flag) {
+std::string how_to_repeat(absl::FunctionRef<std::string()> save) {
   try {
-    return fmt::format("to repeat it: {} {}", save_reproduction(graph, inputs, run.schedule->gpu), flag);
+    return "to repeat it: " + save();
   } catch (const InputError& error) {
     return fmt::format("no reproduction was saved: {}", error.what());
   }
@@ -108,43 +107,62 @@ std::shared_ptr<Validator::Twins> Validator::twins_of(const KernelRun& run, cons
   return twins_[&run.step] = std::shared_ptr<Twins>(new Twins{run.schedule, Program(graph, options)});
 }
 
-Comparison Validator::judge(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs,
+Comparison Validator::judge(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs,
                             const Evaluation& actual) {
+  const Graph& graph = kernel.graph;
+  const Precisions of_whole = needed_precisions(run.schedule->graph);
+  Precisions precisions;
+  for (NodeId id : kernel.nodes) precisions.push_back(of_whole[id]);
   int64_t work = 0;
   int64_t largest = 0;
   for (NodeId id = 0; id < graph.size(); ++id) {
     work += graph[id].type.elements().hint();
     largest = std::max(largest, graph[id].type.elements().hint());
   }
-  if (work <= options_.most_unscreened) return compare_with_reference(graph, inputs, actual);
+  if (work <= options_.most_unscreened) return compare_with_reference(graph, inputs, actual, precisions);
   const std::shared_ptr<Twins> twins = twins_of(run, graph);
   std::call_once(twins->widened, [&] { twins->wide.emplace(in_double_precision(graph), twins->unfused.options()); });
   Comparison screened = screen(graph, actual, run_on_host_tensors(twins->unfused, inputs, run.dims),
-                               run_on_host_tensors(*twins->wide, inputs, run.dims));
+                               run_on_host_tensors(*twins->wide, inputs, run.dims), precisions);
   // The screen can be misled by a tie that rounding decides. The intervals cannot.
-  return screened.passed() || largest > kMostBoundedElements ? screened : compare_with_reference(graph, inputs, actual);
+  return screened.passed() || largest > kMostBoundedElements
+             ? screened
+             : compare_with_reference(graph, inputs, actual, precisions);
 }
 
-void Validator::check(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs,
+void Validator::check(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs,
                       const Evaluation& actual) {
-  const Comparison comparison = judge(run, graph, inputs, actual);
+  const Graph& graph = kernel.graph;
+  auto repetition = [&](const char* flag) -> std::string {
+    if (!options_.saves) return "";
+    return "\n" + how_to_repeat([&] { return save_reproduction(graph, inputs, run.schedule->gpu) + flag; });
+  };
+  const Comparison comparison = judge(run, kernel, inputs, actual);
   FUSER_LOG(kCheck, kNormal, "checked", fmt::format("{} is {}", run.step.name, comparison.passed() ? "right" : "wrong"),
             {{"kernel", run.step.name}, {"passed", comparison.passed()}, {"elements", comparison.elements}});
   if (!comparison.passed()) {
-    throw CheckError(fmt::format("check failed: the kernel {} is wrong\n  {}\n{}", run.step.name,
-                                 absl::StrJoin(comparison.mismatches, "\n  "),
-                                 how_to_repeat(run, graph, inputs, "--check")));
+    throw CheckError(fmt::format("check failed: the kernel {} is wrong\n  {}{}", run.step.name,
+                                 absl::StrJoin(comparison.mismatches, "\n  "), repetition(" --check")),
+                     true);
   }
   if (has_warned_) return;
   const std::optional<std::string> origin = find_non_finite(graph, inputs, actual);
   if (!origin) return;
   const std::string finding =
-      fmt::format("the kernel {} makes a NaN or an infinity out of finite inputs, as its operations would\n  {}\n{}",
-                  run.step.name, *origin, how_to_repeat(run, graph, inputs, "--check-finite"));
-  if (options_.check == Check::kFinite) throw CheckError("check failed: " + finding);
+      fmt::format("the kernel {} makes a NaN or an infinity out of finite inputs, as its operations would\n  {}{}",
+                  run.step.name, *origin, repetition(" --check-finite"));
+  if (options_.check == Check::kFinite) throw CheckError("check failed: " + finding, false);
   has_warned_ = true;
   if (options_.warn) return options_.warn(finding);
   fmt::print(stderr, "fuser: {}\n", finding);
+}
+
+std::string Validator::explain_failure(const Schedule& schedule, const Step& step, const CallRecord& call) {
+  if (!options_.saves) return "";
+  return how_to_repeat([&] {
+    const KernelGraph kernel = kernel_graph(schedule, step, call.dims);
+    return save_reproduction(kernel.graph, kernel_call(schedule, kernel, call), schedule.gpu);
+  });
 }
 
 void Validator::watch(const KernelRun& run) {
@@ -167,7 +185,7 @@ void Validator::watch(const KernelRun& run) {
     if (graph.store_into(graph.inputs()[position]) != kNoNode) actual.inputs[position] = input_now(position);
   }
 
-  if (options_.check != Check::kOff) check(run, graph, inputs, actual);
+  if (options_.check != Check::kOff) check(run, kernel, inputs, actual);
   if (subscriber == nullptr) return;
   KernelResults results{.fused = tensors_of(graph, actual),
                         .graph_text = graph_text(graph),

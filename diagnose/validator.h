@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "diagnose/compare.h"
+#include "diagnose/kernel_graph.h"
 #include "runtime/program.h"
 
 // Validation of each kernel as it runs.
@@ -19,7 +20,9 @@ namespace fuser {
 // A kernel failed the built-in check. The message names it, and gives the command that repeats it.
 class CheckError : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  CheckError(const std::string& message, bool wrong) : std::runtime_error(message), is_wrong(wrong) {}
+
+  bool is_wrong;  // or else it made a NaN or an infinity, as its operations would
 };
 
 // Copies on the host, of a kernel's outputs and then of the inputs that it stores into.
@@ -49,6 +52,7 @@ struct ValidatorOptions {
   Executor executor;
   Check check = check_from_environment();
   std::function<void(const std::string&)> warn;  // standard error by default
+  bool saves = true;                             // a reproduction of each finding
   // A kernel with more elements than this, counted over its operations, is first screened on its own executor.
   int64_t most_unscreened = executor == Executor::kCuda ? int64_t{1} << 22 : INT64_MAX;
 };
@@ -60,13 +64,16 @@ class Validator : public KernelWatcher {
 
   bool is_watching() const override;
   void watch(const KernelRun& run) override;
+  // Saves the kernel as a graph file, without any tensor's contents.
+  std::string explain_failure(const Schedule& schedule, const Step& step, const CallRecord& call) override;
 
  private:
   struct Twins;
 
   std::shared_ptr<Twins> twins_of(const KernelRun& run, const Graph& graph);
-  Comparison judge(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual);
-  void check(const KernelRun& run, const Graph& graph, std::span<const Tensor> inputs, const Evaluation& actual);
+  Comparison judge(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs,
+                   const Evaluation& actual);
+  void check(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs, const Evaluation& actual);
 
   const ValidatorOptions options_;
   std::atomic<bool> has_warned_ = false;

@@ -9,7 +9,9 @@
 #include "diagnose/inputs.h"
 #include "diagnose/kernel_graph.h"
 #include "diagnose/reproduction.h"
+#include "ir/files.h"
 #include "ir/text.h"
+#include "runtime/dry_run.h"
 #include "runtime/host_call.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/testing.h"
@@ -58,8 +60,10 @@ class BuiltInCheck : public testing::TestWithParam<bool> {
   // The error, or else the warnings.
   std::string finding(const std::string& text, Fault fault = {}, Check check = Check::kWrong) const {
     std::string warnings;
-    const ValidatorOptions options{Executor::kEmulator, check, [&](const std::string& line) { warnings += line; },
-                                   GetParam() ? 0 : INT64_MAX};
+    const ValidatorOptions options{.executor = Executor::kEmulator,
+                                   .check = check,
+                                   .warn = [&](const std::string& line) { warnings += line; },
+                                   .most_unscreened = GetParam() ? 0 : INT64_MAX};
     Program program(parse_graph(text, "g.fuse"), {.executor = Executor::kEmulator,
                                                   .watcher = std::make_shared<Saboteur>(options, std::move(fault))});
     try {
@@ -75,9 +79,9 @@ class BuiltInCheck : public testing::TestWithParam<bool> {
 
 constexpr const char* kRowSums = R"(x = input(f16[3, 4099], cuda:0, range=[0, 1])
 wide = cast(x, f32)
-y = sum(wide, dims=[1])
-held = barrier(y)
-z = sqrt(held)
+total = sum(wide, dims=[1])
+y = barrier(total)
+z = sqrt(y)
 output(z))";
 
 // Sums the first `columns` of each row in `type`.
@@ -96,11 +100,11 @@ TEST_P(BuiltInCheck, AcceptsAnotherOrderOfSummation) { EXPECT_EQ(finding(kRowSum
 
 TEST_P(BuiltInCheck, CatchesAnF16Accumulator) {
   EXPECT_THAT(finding(kRowSums, summing(4099, DType::kF16)),
-              AllOf(HasSubstr("the kernel fused_sum"), HasSubstr("y (g.fuse:3)"), HasSubstr("the worst, at [")));
+              AllOf(HasSubstr("the kernel fused_sum"), HasSubstr("y (g.fuse:4)"), HasSubstr("the worst, at [")));
 }
 
 TEST_P(BuiltInCheck, CatchesATailElementDroppedFromASum) {
-  EXPECT_THAT(finding(kRowSums, summing(4098, DType::kF32)), HasSubstr("y (g.fuse:3)"));
+  EXPECT_THAT(finding(kRowSums, summing(4098, DType::kF32)), HasSubstr("y (g.fuse:4)"));
 }
 
 constexpr const char* kDoubling = "x = input(bf16[33, 33], cuda:0)\ny = mul(x, 2)\noutput(y)";
@@ -143,6 +147,19 @@ TEST_P(BuiltInCheck, AMaskMayWriteInfinityButNotNaN) {
   const std::string masked = "x = input(f32[64], cuda:0)\nkept = gt(x, 0)\nmasked = where(kept, x, -inf)\n";
   EXPECT_EQ(finding(masked + "output(masked)"), "");
   EXPECT_THAT(finding(masked + "y = sub(masked, masked)\noutput(y)"), HasSubstr("y (g.fuse:4) is nan"));
+}
+
+TEST_P(BuiltInCheck, AllowsAShortFormOnlyWhereANarrowFloatHidesIt) {
+  const std::string text = "x = input(f32[64], cuda:0)\nbent = tanh(x)\ny = barrier(bent)\nz = cast(y, ";
+  auto off_by = [](double share) -> Fault {
+    return [=](const Memory& memory) {
+      for (int64_t flat = 0; flat < 64; ++flat)
+        memory("y").set(flat, {.real = memory("y").as_double(flat) * (1 + share)});
+    };
+  };
+  EXPECT_EQ(finding(text + "f16)\noutput(z)", off_by(5e-4)), "");
+  EXPECT_THAT(finding(text + "f16)\noutput(z)", off_by(2e-2)), HasSubstr("is wrong"));
+  EXPECT_THAT(finding(text + "f64)\noutput(z)", off_by(5e-4)), HasSubstr("is wrong"));
 }
 
 TEST_P(BuiltInCheck, RaisesNoFalseAlarmOnRandomGraphs) {
@@ -197,6 +214,55 @@ TEST(KernelFile, RunsWithTheSizesScalarsAndAlignmentOfItsLastCall) {
   const TemporaryFolder folder;
   const Outcome outcome = run_fuser(fmt::format("run {} --offset x=1 --check", folder.write("kernel.fuse", text)));
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+}
+
+// Refuses the kernel that has a `cosh`, at one stage.
+struct FailingTarget : DryTarget {
+  void fail_at(std::string_view now, const std::string& function) const {
+    if (now == stage && function.find("cosh") != std::string::npos) throw InternalError("the driver's words");
+  }
+  std::string build(const LaunchSource& launch, const Gpu& /*gpu*/) const override {
+    fail_at("build", launch.function);
+    return "";
+  }
+  void* load(const std::string& /*binary*/, const Function& function) const override {
+    fail_at("load", function.name);
+    return nullptr;
+  }
+  void launch(const Function& function, int64_t /*blocks*/, std::span<const int64_t> /*arguments*/,
+              void* /*stream*/) const override {
+    fail_at("launch", function.name);
+  }
+
+  std::string_view stage;
+};
+
+TEST(KernelFailure, NamesTheKernelSavesItAndLeavesTheProgramUsable) {
+  const TemporaryFolder folder;
+  setenv("FUSER_CHECK_DIR", folder.path("saved").c_str(), 1);
+  const absl::Cleanup restore = [] { unsetenv("FUSER_CHECK_DIR"); };
+  const Graph graph =
+      parse_graph("dim N = 4\nx = input(f32[N], cuda:0)\ny = sin(x)\nz = barrier(y)\nw = cosh(z)\noutput(w)");
+  for (const char* stage : {"build", "load", "launch"}) {
+    FailingTarget target;
+    target.stage = stage;
+    const auto watcher = std::make_shared<Validator>(ValidatorOptions{Executor::kEmulator, Check::kOff});
+    Program program(graph, {.executor = Executor::kEmulator, .watcher = watcher, .target = &target});
+    const CallRecord call = declared_call(specialize(graph, {{9}}));
+    std::string message;
+    try {
+      DryCaller().run(program, call);
+    } catch (const KernelError& error) {
+      message = error.what();
+    }
+    std::smatch found;
+    const std::regex expected(R"(the kernel \w*cosh\w* failed: [^]*the driver's words\nto repeat it: fuser run (\S+))");
+    ASSERT_TRUE(std::regex_search(message, found, expected)) << stage << ": " << message;
+    EXPECT_THAT(read_file(found[1]),
+                AllOf(HasSubstr("dim N = 9"), HasSubstr("w = cosh("), testing::Not(HasSubstr("sin"))));
+    target.stage = "";
+    EXPECT_NO_THROW(DryCaller().run(program, call));
+  }
 }
 
 TEST(CheckOptions, AreRefusedWhenTheyMakeNoSense) {
