@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "logging/channels.h"
+#include "logging/printable.h"
 
 namespace fuser::log {
 namespace {
@@ -16,6 +17,12 @@ using Json = nlohmann::ordered_json;
 std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 bool is_plain(char letter) { return (letter >= ' ' && letter <= '~') || letter == '\t'; }
+bool is_plain(std::string_view text) {
+  // No early exit, so that the loop is vectorized.
+  unsigned odd = 0;
+  for (char letter : text) odd |= is_plain(letter) ? 0 : 1;
+  return odd == 0;
+}
 
 class TextFormatter final : public spdlog::formatter {
  public:
@@ -31,7 +38,7 @@ class TextFormatter final : public spdlog::formatter {
     while (!rest.empty()) {
       const std::string_view line = rest.substr(0, rest.find('\n'));
       output.append(prefix);
-      if (std::ranges::all_of(line, [](char letter) { return is_plain(letter); })) {
+      if (is_plain(line)) {
         output.append(line);
       } else {
         output.append(printable(line));
@@ -51,6 +58,7 @@ class TextFormatter final : public spdlog::formatter {
 }  // namespace
 
 std::string printable(std::string_view line) {
+  if (is_plain(line)) return std::string(line);
   const auto valid = Json::parse(dump(line)).get<std::string>();
   std::string text;
   for (char letter : valid) {

@@ -22,9 +22,6 @@ struct Origin {
   std::optional<int> rank;
 };
 
-// Valid UTF-8 without control characters, so that grep and terminals take it as text.
-std::string printable(std::string_view line);
-
 // Gives each line of a message the log's prefix. The message's logger name is the "[0/0] fuser.fusion" of that.
 std::unique_ptr<spdlog::formatter> make_text_formatter(std::optional<int> rank);
 

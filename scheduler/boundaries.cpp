@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "logging/printable.h"
 #include "scheduler/cost.h"
 
 namespace fuser {
@@ -36,13 +37,19 @@ std::vector<Boundary> find_boundaries(const Groups& groups, std::span<const Refu
       const Refusal* refusal = refusal_of[other];
       expect(refusal != nullptr && refusal->pair.second == id, "every boundary has a reason");
       const bool is_first = std::exchange(bounded_with[other], id) != id;
-      if (is_first || edge.kind == Edge::Kind::kValue)
-        boundaries.push_back(
-            {edge.producer, edge.consumer, refusal->rejection, cost_us(groups, *refusal, edge, is_first)});
+      const bool is_value = edge.kind == Edge::Kind::kValue;
+      if (!is_first && !is_value) return;
+      boundaries.push_back({edge.producer, edge.consumer, refusal->rejection, cost_us(groups, *refusal, edge, is_first),
+                            is_value ? groups.graph()[edge.producer].type.bytes() : 0});
     });
   }
   std::ranges::stable_sort(boundaries, std::greater(), &Boundary::cost_us);
   return boundaries;
+}
+
+std::string boundary_place(const Graph& graph, const Boundary& boundary) {
+  const std::string place = boundary.location(graph);
+  return place.empty() ? "" : " at " + log::printable(place);
 }
 
 std::string Boundary::location(const Graph& graph) const {

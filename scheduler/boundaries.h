@@ -11,4 +11,7 @@ namespace fuser {
 // costliest come first. `refusals` are those of a FusionResult.
 std::vector<Boundary> find_boundaries(const Groups& groups, std::span<const Refusal> refusals);
 
+// " at FILE:LINE", or nothing.
+std::string boundary_place(const Graph& graph, const Boundary& boundary);
+
 }  // namespace fuser

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "scheduler/cost.h"
 #include "scheduler/unifier.h"
 
 namespace fuser {
@@ -165,12 +166,23 @@ class Merger {
   bool broadcasts_ = false;  // the second reads a value of the first at several points
 };
 
+bool waits_for(const Graph& graph, const Summary& second, const Summary& first) {
+  auto is_read = [&](const Anchor& write) { return second.find_read(write.node) != nullptr; };
+  auto overwrites = [&](const Anchor& write) {
+    return graph[write.node].op == Op::kStore && first.find_read(graph[write.node].operands[0]) != nullptr;
+  };
+  return std::ranges::any_of(first.space.writes, is_read) || std::ranges::any_of(second.space.writes, overwrites);
+}
+
 }  // namespace
+
+double packed_us(double one_us, double other_us) { return std::max({one_us, other_us, one_us + other_us - kLaunchUs}); }
 
 std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second) {
   for (const Summary* summary : {&first, &second}) {
-    if (summary->kind == Step::Kind::kLibrary)
-      return Rejection{Reason::kExtern, {Named{summary->space.writes[0].node}}};
+    if (summary->kind != Step::Kind::kLibrary) continue;
+    const NodeId call = summary->space.writes[0].node;
+    return Rejection{Reason::kExtern, {Named{call}, Rejection::Target{call}}};
   }
   if (first.device != second.device) return Rejection{Reason::kDeviceMismatch, {first.device, second.device}};
   for (const Summary* summary : {&first, &second}) {
@@ -184,8 +196,16 @@ std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, c
 std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Summary& first, const Summary& second) {
   if (const auto rejection = check_kinds(context.graph, first, second)) return *rejection;
   auto outcome = merge_summaries(context, first, second);
-  if (const auto* fusion = std::get_if<Fusion>(&outcome); fusion != nullptr && fusion->saving_us < 0)
-    outcome = Rejection{Reason::kUnprofitable, {fusion->merged.predicted_us, first.predicted_us + second.predicted_us}};
+  const auto* fusion = std::get_if<Fusion>(&outcome);
+  if (fusion == nullptr) return outcome;
+  const double fused_us = fusion->merged.predicted_us;
+  if (fusion->saving_us < 0)
+    return Rejection{Reason::kUnprofitable, {fused_us, first.predicted_us + second.predicted_us}};
+  // Independent kernels can share a launch without fusing, so they are not fused at the price of another launch.
+  const double packed = packed_us(first.predicted_us, second.predicted_us);
+  if (first.kind == Step::Kind::kKernel && fused_us > packed + kLaunchUs / 2 &&
+      !waits_for(context.graph, second, first))
+    return Rejection{Reason::kUnprofitable, {fused_us, packed}};
   return outcome;
 }
 

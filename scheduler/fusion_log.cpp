@@ -64,7 +64,7 @@ class FusionLog final : public Observer {
 
   void listed(std::span<const Pair> candidates) override {
     Lines lines;
-    lines.add(FMT_COMPILE("{} possible fusions:"), candidates.size());
+    lines.add(FMT_COMPILE("{} possible fusions:"), std::to_string(candidates.size()));
     for (const Pair& pair : candidates) {
       lines.add(FMT_COMPILE("({}, {}) saves {} us"), producer(pair), consumer(pair), time_text(pair.saving_us));
       if (!tracing_) continue;
@@ -135,6 +135,7 @@ void log_schedule(const Schedule& schedule) {
                {"reason", std::string(reason.code)},
                {"kind", std::string(reason.kind)},
                {"message", boundary.rejection.message(graph)},
+               {"bytes", boundary.bytes},
                {"cost_us", boundary.cost_us},
                {"hint", std::string(reason.hint)},
                {"location", boundary.location(graph)}});

@@ -1,12 +1,13 @@
 #include "scheduler/packing.h"
 
-#include <absl/container/btree_map.h>
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <limits>
-#include <tuple>
+#include <queue>
+
+#include "scheduler/ordering.h"
 
 namespace fuser {
 namespace {
@@ -15,8 +16,8 @@ namespace {
 constexpr int kMaxArgumentWords = 4090;
 // Each form is code to compile, and the launch has the registers of the hungriest.
 constexpr int kMaxForms = 12;
-// Kernels run early, to share launches, until their results would hold this much more memory while they wait.
-constexpr int64_t kMaxEarlyBytes = int64_t{64} << 20;
+// A kernel that writes more is long beside a launch, which is all that running it early would save.
+constexpr int64_t kMaxEarlyBytes = int64_t{16} << 20;
 
 // A bound on the arguments of any of a plan's launches: its tensors, scalars and constants, and a few sizes.
 int argument_words(const Plan& plan) {
@@ -42,83 +43,182 @@ Rejection own_launch(const Groups& groups, GroupId id) {
   return {Reason::kForeachLaunch, {Rejection::Named{groups.name_node(id)}}};
 }
 
-void pack_kernels(const Groups& groups, const Pack& level, const Plans& plans, Packing& packing) {
-  if (level.size() == 1) return packing.packs.push_back(level);
-  auto refuse_pair = [&](GroupId first, GroupId second, const Rejection& rejection) {
-    packing.refusals.push_back({{first, second, groups.sibling_edge(first, second)}, rejection});
+Rejection early_memory(const Groups& groups, GroupId id, int64_t bytes) {
+  return {Reason::kForeachMemory, {Rejection::Named{groups.name_node(id)}, Rejection::Bytes{bytes}}};
+}
+
+// Walks the sequence. A kernel takes along the ready ones that are next in line, that lie equally deep in the graph, or
+// that have the form of one that it has taken.
+class Packer {
+ public:
+  Packer(const Groups& groups, std::span<const GroupId> order, const Plans& plans)
+      : groups_(groups),
+        plans_(plans),
+        liveness_(groups, order),
+        sequence_(order_for_memory(groups, order, liveness_)),
+        entries_(groups.size()),
+        allowance_(memory_allowance(groups.graph())),
+        room_(allowance_) {
+    for (int place = 0; place < std::ssize(sequence_); ++place) describe(place);
+    for (GroupId id : sequence_) {
+      if (liveness_.is_ready(id)) enqueue(id);
+    }
+  }
+
+  Packing run() {
+    for (GroupId id : sequence_) {
+      room_ += entries_[id].held_bytes;
+      if (entries_[id].taken) continue;
+      launch_ = {};
+      add(id);
+      if (kind(id) == Step::Kind::kHost) take_all(ready_hosts_);
+      if (kind(id) == Step::Kind::kKernel) fill_launch(id);
+      std::ranges::sort(launch_.members, {}, [&](GroupId member) { return entries_[member].place; });
+      for (GroupId member : launch_.members) liveness_.run(member, [&](GroupId other) { enqueue(other); });
+      packing_.packs.push_back(std::move(launch_.members));
+    }
+    return std::move(packing_);
+  }
+
+ private:
+  struct Entry {
+    int place = 0;  // in the sequence
+    int depth = 0;
+    uint64_t form = 0;
+    int64_t held_bytes = 0;       // more, from when it runs until its place
+    GroupId previous = kNoGroup;  // of those that have not been taken
+    GroupId next = kNoGroup;
+    bool taken = false;
+    bool queued = false;
   };
-  absl::flat_hash_set<uint64_t> forms;
-  int words = 0;
-  Pack open;
-  for (GroupId id : level) {
-    const Plan& plan = *plans[id];
-    if (!shares_launches(plan)) {
-      refuse_pair(level[id == level[0] ? 1 : 0], id, own_launch(groups, id));
-      packing.packs.push_back({id});
-      continue;
-    }
-    const uint64_t form = form_of(plan);
-    const int own_words = argument_words(plan);
-    if (!open.empty() &&
-        (words + own_words > kMaxArgumentWords || (std::ssize(forms) == kMaxForms && !forms.contains(form)))) {
-      refuse_pair(open.front(), id, {Reason::kForeachLimit, {std::ssize(open), std::ssize(forms)}});
-      packing.packs.push_back(std::exchange(open, {}));
-      forms.clear();
-      words = 0;
-    }
-    open.push_back(id);
-    forms.insert(form);
-    words += own_words;
-  }
-  if (!open.empty()) packing.packs.push_back(open);
-}
+  struct Launch {
+    Pack members;
+    absl::InlinedVector<uint64_t, kMaxForms> forms;
+    int words = 0;
+    int64_t written_early = 0;  // by those that leave their place
+    int64_t freed_late = 0;     // by the others
+  };
+  // Places in the sequence, the first on top.
+  using Queue = std::priority_queue<int, std::vector<int>, std::greater<>>;
+  using Queues = absl::flat_hash_map<std::pair<int, uint64_t>, Queue>;  // by device and something else
 
-// The memory that a kernel's results take until they are read, less that of the intermediates which it frees.
-int64_t held_bytes(const Groups& groups, GroupId id, const std::vector<bool>& is_output) {
-  const Graph& graph = groups.graph();
-  const Summary& summary = groups[id].summary;
-  int64_t bytes = 0;
-  for (const Anchor& write : summary.space.writes) {
-    if (graph[write.node].op != Op::kStore && !is_output[write.node]) bytes += graph[write.node].type.bytes();
-  }
-  for (const Read& read : summary.reads) {
-    const bool frees = graph[read.node].op != Op::kInput && groups.context().readers[read.node] == 1;
-    if (frees) bytes -= graph[read.node].type.bytes();
-  }
-  return bytes;
-}
+  Step::Kind kind(GroupId id) const { return groups_[id].summary.kind; }
+  int device(GroupId id) const { return groups_[id].summary.device.index; }
 
-// As early as they can run, unless that holds too much memory: then just before their first reader. Otherwise all that
-// a backward pass recomputes from its inputs would be computed at its start.
-std::vector<int> choose_depths(const Groups& groups, std::span<const GroupId> order) {
-  constexpr int kNever = std::numeric_limits<int>::max();
-  std::vector<int> depths(groups.size());
-  for (GroupId id : order) {
-    // Host work on the inputs alone comes first, and holds no kernel back from its neighbours.
-    int& depth = depths[id] = groups[id].summary.kind == Step::Kind::kHost ? -1 : 0;
-    groups.for_each_predecessor(id, [&](GroupId other, Edge) { depth = std::max(depth, depths[other] + 1); });
+  void describe(int place) {
+    const GroupId id = sequence_[place];
+    Entry& entry = entries_[id];
+    // Host work on the inputs alone holds no kernel back from its neighbours.
+    entry = {.place = place, .depth = kind(id) == Step::Kind::kHost ? -1 : 0};
+    groups_.for_each_predecessor(
+        id, [&](GroupId other, Edge) { entry.depth = std::max(entry.depth, entries_[other].depth + 1); });
+    if (plans_[id]) entry.form = form_of(*plans_[id]);
+    if (place > 0) entries_[entry.previous = sequence_[place - 1]].next = id;
   }
-  std::vector<bool> is_output(groups.graph().size());
-  for (NodeId output : groups.graph().outputs()) is_output[groups.graph().base(output)] = true;
-  std::vector<int> needed_at(groups.size(), kNever);
-  int64_t room = kMaxEarlyBytes;
-  for (auto id = order.rbegin(); id != order.rend(); ++id) {
-    const bool waits = needed_at[*id] != kNever && needed_at[*id] > depths[*id] + 1;
-    if (waits && groups[*id].summary.kind == Step::Kind::kKernel) {
-      // One that frees as much as it takes would hold back what it reads, so it counts by all that it writes.
-      const int64_t held = held_bytes(groups, *id, is_output);
-      const int64_t bytes = held == 0 ? groups[*id].summary.written_bytes(groups.graph()) : held;
-      if (bytes > room) {
-        depths[*id] = needed_at[*id] - 1;
-      } else if (bytes > 0) {
-        room -= bytes;
-      }
+
+  void enqueue(GroupId id) {
+    Entry& entry = entries_[id];
+    if (std::exchange(entry.queued, true)) return;
+    if (kind(id) == Step::Kind::kHost) ready_hosts_.push_back(id);
+    if (kind(id) != Step::Kind::kKernel || !shares_launches(*plans_[id])) return;
+    if (liveness_.taken_bytes(id) > kMaxEarlyBytes) return;
+    by_depth_[{device(id), entry.depth}].push(entry.place);
+    by_form_[{device(id), entry.form}].push(entry.place);
+  }
+
+  void add(GroupId id) {
+    Entry& entry = entries_[id];
+    entry.taken = true;
+    if (entry.previous != kNoGroup) entries_[entry.previous].next = entry.next;
+    if (entry.next != kNoGroup) entries_[entry.next].previous = entry.previous;
+    if (entry.previous == kNoGroup) first_ = entry.next;
+    launch_.members.push_back(id);
+    if (!plans_[id]) return;
+    if (std::ranges::count(launch_.forms, entry.form) == 0) launch_.forms.push_back(entry.form);
+    launch_.words += argument_words(*plans_[id]);
+  }
+
+  void take_all(std::vector<GroupId>& ids) {
+    for (GroupId id : std::exchange(ids, {})) {
+      if (!entries_[id].taken) add(id);
     }
-    groups.for_each_predecessor(
-        *id, [&](GroupId other, Edge) { needed_at[other] = std::min(needed_at[other], depths[*id]); });
   }
-  return depths;
-}
+
+  void fill_launch(GroupId leader) {
+    launch_.freed_late = liveness_.shared_bytes(leader);
+    // The first that is refused ends each search, so that all of them together take linear time.
+    const bool shares = shares_launches(*plans_[leader]);
+    if (shares) take_from(by_depth_, entries_[leader].depth);
+    GroupId next = first_;
+    while (next != kNoGroup) {
+      const GroupId id = std::exchange(next, entries_[next].next);
+      if (kind(id) != Step::Kind::kKernel) continue;
+      if (!liveness_.is_ready(id) || device(id) != device(leader) || !try_adding(id)) break;
+    }
+    for (size_t form = 0; shares && form < launch_.forms.size(); ++form) take_from(by_form_, launch_.forms[form]);
+  }
+
+  void take_from(Queues& queues, uint64_t key) {
+    const auto found = queues.find({device(launch_.members[0]), key});
+    if (found == queues.end()) return;
+    for (Queue& queue = found->second; !queue.empty(); queue.pop()) {
+      const GroupId id = sequence_[queue.top()];
+      if (!entries_[id].taken && !try_adding(id)) return;
+    }
+  }
+
+  bool try_adding(GroupId id) {
+    const GroupId leader = launch_.members[0];
+    if (const auto rejection = check(id)) {
+      const bool repeats = !packing_.refusals.empty() && packing_.refusals.back().pair.first == leader &&
+                           packing_.refusals.back().pair.second == id;
+      if (!repeats) packing_.refusals.push_back({{leader, id, groups_.sibling_edge(leader, id)}, *rejection});
+      return false;
+    }
+    if (keeps_its_place(id)) {
+      launch_.freed_late += liveness_.shared_bytes(id);
+    } else {
+      const int64_t bytes = liveness_.taken_bytes(id);
+      entries_[id].held_bytes = std::max<int64_t>(bytes - liveness_.freed_bytes(id), 0);
+      room_ -= entries_[id].held_bytes;
+      launch_.written_early += bytes - entries_[id].held_bytes;
+    }
+    add(id);
+    return true;
+  }
+
+  // One that is next anyway writes no earlier than it would. But what the others read is freed only after all of them.
+  bool keeps_its_place(GroupId id) const {
+    return id == first_ && (launch_.freed_late <= allowance_ || liveness_.taken_bytes(id) == 0);
+  }
+
+  std::optional<Rejection> check(GroupId id) const {
+    for (GroupId side : {launch_.members[0], id}) {
+      if (!shares_launches(*plans_[side])) return own_launch(groups_, side);
+    }
+    const bool new_form = std::ranges::count(launch_.forms, entries_[id].form) == 0;
+    if (launch_.words + argument_words(*plans_[id]) > kMaxArgumentWords ||
+        (new_form && launch_.forms.size() == kMaxForms))
+      return Rejection{Reason::kForeachLimit, {std::ssize(launch_.members), std::ssize(launch_.forms)}};
+    const int64_t bytes = liveness_.taken_bytes(id);
+    if (keeps_its_place(id) || bytes <= std::min(kMaxEarlyBytes, room_ - launch_.written_early)) return std::nullopt;
+    return early_memory(groups_, id, bytes);
+  }
+
+  const Groups& groups_;
+  const Plans& plans_;
+  Liveness liveness_;
+  std::vector<GroupId> sequence_;
+  std::vector<Entry> entries_;
+  GroupId first_ = kNoGroup;  // that has not been taken
+  Queues by_depth_;
+  Queues by_form_;
+  std::vector<GroupId> ready_hosts_;
+  int64_t allowance_;
+  int64_t room_;  // for the results of kernels that run early
+  Launch launch_;
+  Packing packing_;
+};
 
 }  // namespace
 
@@ -132,40 +232,41 @@ uint64_t form_of(const Plan& plan) {
 }
 
 Packing pack_groups(const Groups& groups, std::span<const GroupId> order, const Plans& plans) {
-  Packing packing{.depths = choose_depths(groups, order)};
-  absl::btree_map<std::tuple<int, Step::Kind, int>, Pack> levels;
-  for (GroupId id : order)
-    levels[{packing.depths[id], groups[id].summary.kind, groups[id].summary.device.index}].push_back(id);
-  for (const auto& [key, level] : levels) {
-    const Step::Kind kind = std::get<Step::Kind>(key);
-    if (kind == Step::Kind::kKernel) {
-      pack_kernels(groups, level, plans, packing);
-    } else if (kind == Step::Kind::kHost) {
-      packing.packs.push_back(level);
-    } else {
-      for (GroupId id : level) packing.packs.push_back({id});
-    }
-  }
-  return packing;
+  return Packer(groups, order, plans).run();
 }
 
 Rejection why_not_packed(const Groups& groups, const Plans& plans, const Packing& packing, GroupId one, GroupId other) {
+  using Named = Rejection::Named;
   if (const auto rejection = check_kinds(groups.graph(), groups[one].summary, groups[other].summary)) return *rejection;
-  if (packing.depths[one] != packing.depths[other])
-    return {Reason::kForeachDepth, {int64_t{packing.depths[one]}, int64_t{packing.depths[other]}}};
-  for (GroupId id : {one, other}) {
-    if (!shares_launches(*plans[id])) return own_launch(groups, id);
+  std::vector<size_t> pack_of(groups.size());
+  for (size_t pack = 0; pack < packing.packs.size(); ++pack) {
+    for (GroupId id : packing.packs[pack]) pack_of[id] = pack;
   }
-  // The earlier one's pack was full before the later one came.
-  const GroupId earlier = groups.precedes(one, other) ? one : other;
-  const Pack& pack =
-      *std::ranges::find_if(packing.packs, [&](const Pack& ids) { return std::ranges::count(ids, earlier) > 0; });
-  return std::ranges::find_if(packing.refusals,
-                              [&](const Refusal& refusal) {
-                                return refusal.pair.first == pack[0] &&
-                                       refusal.rejection.reason == Reason::kForeachLimit;
-                              })
-      ->rejection;
+  const GroupId early = pack_of[one] < pack_of[other] ? one : other;
+  const GroupId late = early == one ? other : one;
+  for (GroupId id : {early, late}) {
+    if (plans[id] && !shares_launches(*plans[id])) return own_launch(groups, id);
+  }
+  NodeId awaited = kNoNode;
+  groups.for_each_predecessor(late, [&](GroupId id, Edge edge) {
+    if (pack_of[id] >= pack_of[early]) awaited = edge.producer;
+  });
+  const Named early_name{groups.name_node(early)};
+  const Named late_name{groups.name_node(late)};
+  if (awaited != kNoNode) return {Reason::kForeachOrder, {late_name, Named{awaited}, early_name}};
+
+  std::optional<Rejection> found;
+  const int64_t bytes = Liveness(groups, groups.in_order()).taken_bytes(late);
+  if (bytes > kMaxEarlyBytes) found = early_memory(groups, late, bytes);
+  for (const auto& [pair, rejection] : packing.refusals) {
+    if (pack_of[pair.first] != pack_of[early]) continue;
+    if (pair.second == late) return rejection;
+    // It stood in line behind the one that was refused.
+    if (found || form_of(*plans[pair.second]) != form_of(*plans[late])) continue;
+    if (rejection.reason == Reason::kForeachLimit) found = rejection;
+    if (rejection.reason == Reason::kForeachMemory && bytes > 0) found = early_memory(groups, late, bytes);
+  }
+  return found.value_or(Rejection{Reason::kForeachLater, {late_name, early_name}});
 }
 
 }  // namespace fuser

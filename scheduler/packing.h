@@ -15,12 +15,12 @@ using Pack = std::vector<GroupId>;
 using Plans = std::vector<std::shared_ptr<const Plan>>;
 
 struct Packing {
-  std::vector<Pack> packs;  // each living group is in one
-  std::vector<int> depths;  // by group; it grows along every edge
+  std::vector<Pack> packs;  // in the order in which they run; each living group is in one
   std::vector<Refusal> refusals;
 };
 
-// Packs the kernels, and the host work, that lie equally deep in the graph. `order` is `groups.in_order()`.
+// Orders the groups so that little memory is in use, and lets each kernel take along others that are ready, for as long
+// as that adds no more than twice the `memory_allowance`. `order` is `groups.in_order()`.
 Packing pack_groups(const Groups& groups, std::span<const GroupId> order, const Plans& plans);
 
 // Why two groups with no path between them are in different packs.

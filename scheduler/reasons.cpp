@@ -4,20 +4,22 @@
 
 #include <cmath>
 
+#include "logging/printable.h"
+
 namespace fuser {
 namespace {
 
 constexpr std::string_view kIllegal = "illegal";
 constexpr std::string_view kUnsupported = "unsupported";
 
-constexpr std::array<ReasonInfo, 17> kReasons = {{
+constexpr auto kReasons = std::to_array<ReasonInfo>({
     {Reason::kDeviceMismatch, "device-mismatch", kIllegal, "the two run on different devices",
      "device mismatch (node1: {}, node2: {})",
      "keep step counters and other such values on the GPU; a copy to the host waits for the GPU, while a 0-dim host "
      "value costs little, as a kernel argument"},
     {Reason::kCycle, "cycle", kIllegal, "a third step needs one and feeds the other",
      "fusing would make a cycle through {}", "nothing, unless the step between them can be moved or removed"},
-    {Reason::kExtern, "extern", kIllegal, "one is a library call", "{} is a library call",
+    {Reason::kExtern, "extern", kIllegal, "one is a library call", "{} is a library call ({})",
      "nothing for a matrix product; for a fallback, use operators that fuser generates"},
     {Reason::kTransfer, "transfer", kIllegal, "one is a copy to a GPU", "{} is a copy from {} to {}",
      "move the tensor to that GPU once, outside the compiled code"},
@@ -44,15 +46,18 @@ constexpr std::array<ReasonInfo, 17> kReasons = {{
     {Reason::kBarrier, "barrier", "requested", "a barrier keeps them apart", "{} is a barrier", "remove the barrier"},
     {Reason::kFusionOff, "fusion-off", "requested", "fusion is turned off", "fusion is turned off",
      "leave out --no-fuse, or the option \"fuse\""},
-    {Reason::kForeachDepth, "foreach-depth", kUnsupported, "two independent kernels run at different times",
-     "only kernels of one depth in the schedule share a launch, and these have the depths {} and {}",
-     "nothing; it costs one launch"},
+    {Reason::kForeachOrder, "foreach-order", kUnsupported, "one of two independent kernels is not ready in time",
+     "{} waits for {}, which does not run before {}", "nothing; it costs one launch"},
+    {Reason::kForeachLater, "foreach-later", kUnsupported, "one of two independent kernels is not needed yet",
+     "{} is not needed yet when {} runs, and is not next in line to share that launch", "nothing; it costs one launch"},
+    {Reason::kForeachMemory, "foreach-memory", "unprofitable", "sharing a launch would keep too much memory in use",
+     "running {} early would keep {} more in use", "nothing; it costs one launch, and keeps the peak of memory low"},
     {Reason::kForeachLaunch, "foreach-launch", kUnsupported, "a kernel needs a launch of its own",
      "{} needs a launch of its own, for its block size, cluster or shared memory",
      "nothing; such a kernel is long beside a launch"},
     {Reason::kForeachLimit, "foreach-limit", kUnsupported, "the packed launch is full",
      "the launch is full, with {} kernels in {} forms", "nothing; the rest go into another launch"},
-}};
+});
 
 struct FigureText {
   const Graph& graph;
@@ -60,6 +65,10 @@ struct FigureText {
   std::string operator()(double time) const { return time_text(time); }
   std::string operator()(Device device) const { return device.text(); }
   std::string operator()(Rejection::Named named) const { return graph[named.node].name; }
+  std::string operator()(Rejection::Bytes bytes) const { return bytes_text(bytes.count); }
+  std::string operator()(Rejection::Target target) const {
+    return log::printable(graph[target.call].attributes.get<std::string>(Key::kTarget));
+  }
 };
 
 }  // namespace
@@ -71,6 +80,15 @@ std::string time_text(double microseconds) {
   const auto tenths = static_cast<int64_t>(std::min(std::abs(microseconds) * 10 + 0.5, 1e18));
   std::string text = (microseconds < 0 ? "-" : "") + std::to_string(tenths / 10) + ".";
   return text += static_cast<char>('0' + tenths % 10);
+}
+
+std::string bytes_text(int64_t bytes) {
+  constexpr std::array kUnits = {"kB", "MB", "GB", "TB"};
+  if (bytes < 10'000) return fmt::format("{} bytes", bytes);
+  double amount = static_cast<double>(bytes) / 1000;
+  size_t unit = 0;
+  for (; amount >= 1000 && unit + 1 < kUnits.size(); ++unit) amount /= 1000;
+  return fmt::format("{:.1f} {}", amount, kUnits[unit]);
 }
 
 std::string Rejection::message(const Graph& graph) const {

@@ -27,7 +27,9 @@ enum class Reason : uint8_t {
   kUnprofitable,
   kBarrier,
   kFusionOff,
-  kForeachDepth,
+  kForeachOrder,
+  kForeachLater,
+  kForeachMemory,
   kForeachLaunch,
   kForeachLimit,
 };
@@ -49,7 +51,13 @@ struct Rejection {
   struct Named {
     NodeId node;
   };
-  using Figure = std::variant<int64_t, double, Device, Named>;
+  struct Bytes {
+    int64_t count;
+  };
+  struct Target {
+    NodeId call;
+  };
+  using Figure = std::variant<int64_t, double, Device, Named, Bytes, Target>;
 
   Reason reason;
   std::array<Figure, 3> figures;
@@ -59,5 +67,7 @@ struct Rejection {
 
 // Microseconds, to one decimal.
 std::string time_text(double microseconds);
+// Such as "512 bytes" and "16.8 MB".
+std::string bytes_text(int64_t bytes);
 
 }  // namespace fuser

@@ -2,47 +2,16 @@
 
 #include <algorithm>
 #include <chrono>
-#include <queue>
 
 #include "ir/text.h"
 #include "logging/log.h"
 #include "scheduler/boundaries.h"
 #include "scheduler/cost.h"
 #include "scheduler/fusion_log.h"
+#include "scheduler/liveness.h"
 
 namespace fuser {
 namespace {
-
-// Each pack follows those that it waits for, and otherwise they keep the order of their first groups.
-std::vector<int> order_packs(const Groups& groups, const std::vector<Pack>& packs) {
-  std::vector<int> pack_of(groups.size());
-  for (int pack = 0; pack < std::ssize(packs); ++pack) {
-    for (GroupId id : packs[pack]) pack_of[id] = pack;
-  }
-  std::vector<std::vector<int>> waiters(packs.size());
-  std::vector<int> waits(packs.size());
-  using Entry = std::pair<int64_t, int>;
-  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
-  for (int pack = 0; pack < std::ssize(packs); ++pack) {
-    for (GroupId id : packs[pack]) {
-      groups.for_each_predecessor(id, [&](GroupId other, Edge) {
-        waiters[pack_of[other]].push_back(pack);
-        ++waits[pack];
-      });
-    }
-    if (waits[pack] == 0) ready.emplace(groups[packs[pack][0]].order, pack);
-  }
-  std::vector<int> order;
-  while (!ready.empty()) {
-    order.push_back(ready.top().second);
-    ready.pop();
-    for (int waiter : waiters[order.back()]) {
-      if (--waits[waiter] == 0) ready.emplace(groups[packs[waiter][0]].order, waiter);
-    }
-  }
-  expect(order.size() == packs.size(), "the steps have no cycle");
-  return order;
-}
 
 // Its most telling operations, and a number from all of them.
 std::string kernel_name(const Graph& graph, const Step& step) {
@@ -121,8 +90,8 @@ Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions
 
   Groups groups(schedule.graph, gpu);
   FusionResult fusion = run_rounds(groups, options, make_fusion_log(schedule.graph, options).get());
-  for (int pack : order_packs(groups, fusion.packing.packs))
-    schedule.steps.push_back(make_step(groups, fusion.packing.packs[pack], fusion));
+  for (const Pack& pack : fusion.packing.packs) schedule.steps.push_back(make_step(groups, pack, fusion));
+  schedule.peak_bytes = peak_bytes(groups, fusion.packing.packs);
   schedule.nodes = fusion.nodes;
   schedule.rounds = std::move(fusion.rounds);
   schedule.boundaries = find_boundaries(groups, fusion.refusals);

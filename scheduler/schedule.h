@@ -41,6 +41,7 @@ struct Boundary {
   NodeId consumer;
   Rejection rejection;
   double cost_us;
+  int64_t bytes;  // of the value; 0 for an order
 
   // The user's "FILE:LINE", or nothing.
   std::string location(const Graph& graph) const;
@@ -64,6 +65,7 @@ struct Schedule {
   std::vector<Removal> removals;  // by simplification
   int nodes = 0;                  // before the first round: operations other than inputs, literals and views
   double pass_us = 0;
+  int64_t peak_bytes = 0;  // the most GPU memory that intermediates and outputs take at once
   std::vector<Round> rounds;
   std::vector<Step> steps;           // in the order in which they run
   std::vector<Boundary> boundaries;  // the costliest first
@@ -75,9 +77,14 @@ Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions
 
 // The kernels, then the boundaries and a count for each reason.
 std::string schedule_text(const Schedule& schedule);
+// A screenful, whatever the graph's size: the longest kernels, and each reason with its costliest boundaries.
+std::string schedule_summary(const Schedule& schedule);
+int count_gpu_kernels(const Schedule& schedule);
 // One line, without its hint.
 std::string boundary_text(const Graph& graph, const Boundary& boundary);
 std::vector<std::string> names_of(const Graph& graph, const std::vector<NodeId>& nodes);
+// For a profiler: a step's name, and the names of as many of its values as fit on a line.
+std::string step_label(const Graph& graph, const Step& step);
 // The object of docs/command-line.md.
 std::string schedule_json(const Schedule& schedule);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "scheduler/boundaries.h"
 #include "scheduler/nearest_names.h"
 #include "scheduler/pair_history.h"
 
@@ -92,12 +93,45 @@ class Inquiry {
            fmt::format(" {}, saving {} us", when(event), time_text(pair.saving_us));
   }
 
-  Answer fused(const PairHistory::Event& event) const {
+  Answer fused(const PairHistory::Event& event) {
     const auto step = std::ranges::find_if(schedule_.steps, [&](const Step& entry) {
       return std::ranges::binary_search(entry.nodes, one_) && std::ranges::binary_search(entry.nodes, other_);
     });
     expect(step != schedule_.steps.end(), "the rounds decide the same again");
-    return {"fused", {}, fmt::format("{} are fused, in the kernel {}.\n  {}\n", both(), step->name, event_text(event))};
+    Answer answer{
+        "fused", {}, fmt::format("{} are fused, in the kernel {}.\n  {}\n", both(), step->name, event_text(event))};
+    if (event.how != Joining::kPacked) return answer;
+    for (GroupId first : history_.holders(0)) {
+      for (GroupId second : history_.holders(1)) {
+        if (const std::string text = double_read_text(first, second, answer.reason); !text.empty()) {
+          answer.text += text;
+          return answer;
+        }
+      }
+    }
+    return answer;
+  }
+
+  // Why two independent kernels each load a tensor, if they do.
+  std::string double_read_text(GroupId first, GroupId second, std::optional<Reason>& reason) {
+    if (groups_.precedes(second, first)) std::swap(first, second);
+    const Summary& one = groups_[first].summary;
+    const Summary& other = groups_[second].summary;
+    const auto* shared = std::ranges::find_if(one.reads, [&](const Read& read) {
+      const Read* twin = other.find_read(read.node);
+      return twin != nullptr && pairs_readers(graph_, one, read) && pairs_readers(graph_, other, *twin);
+    });
+    if (first == second || shared == one.reads.end()) return "";
+    const auto outcome = evaluate(groups_, first, second);
+    if (const auto* fusion = std::get_if<Fusion>(&outcome)) {
+      return fmt::format(
+          "  each loads {}; merging them would save {} us, but only neighbours among its readers are tried\n",
+          name(shared->node), time_text(fusion->saving_us));
+    }
+    const auto& rejection = std::get<Rejection>(outcome);
+    reason = rejection.reason;
+    return fmt::format("  each loads {}, since they cannot be merged ({}): {}\n", name(shared->node),
+                       info(rejection.reason).code, rejection.message(graph_));
   }
 
   std::string loss_text() const {
@@ -145,12 +179,12 @@ class Inquiry {
       std::ranges::copy(find_path(groups_, {&third, 1}, {&second, 1}), std::back_inserter(path));
       details = "  the path:\n" + path_text(path);
     }
-    Path direct;
-    groups_.for_each_predecessor(second, [&, first = first, second = second](GroupId other, Edge edge) {
-      if (other == first && (edge.kind == Edge::Kind::kValue || direct.empty()))
-        direct.push_back({first, second, edge});
+    groups_.for_each_predecessor(second, [&, first = first](GroupId other, Edge edge) {
+      const Boundary* boundary = other == first ? boundary_at(edge) : nullptr;
+      if (boundary == nullptr) return;
+      details += fmt::format("  the boundary {} -> {} costs {} us{}\n", name(edge.producer), name(edge.consumer),
+                             time_text(boundary->cost_us), boundary_place(graph_, *boundary));
     });
-    if (!direct.empty()) details += "  between their kernels:\n" + path_text(direct);
     return with_reason("refused", refusal.rejection, details);
   }
 
@@ -166,22 +200,12 @@ class Inquiry {
     return {verdict("far-apart"), {}, text};
   }
 
-  Answer independent(GroupId first, GroupId second) const {
-    std::string details = "  neither needs the other, so they could share a launch\n";
-    const Summary& summary = groups_[second].summary;
-    for (const Read& read : groups_[first].summary.reads) {
-      const Read* twin = summary.find_read(read.node);
-      if (twin == nullptr || !pairs_readers(graph_, summary, *twin) ||
-          !pairs_readers(graph_, groups_[first].summary, read))
-        continue;
-      details += fmt::format("  both read {}, but only readers that are near each other in the graph are tried\n",
-                             name(read.node));
-      break;
-    }
-    const Rejection rejection = schedule_.options.fuse
-                                    ? why_not_packed(groups_, fusion_.plans, fusion_.packing, first, second)
-                                    : Rejection{Reason::kFusionOff};
-    return with_reason("independent", rejection, details);
+  Answer independent(GroupId first, GroupId second) {
+    std::string details = "  neither needs the other\n";
+    if (!schedule_.options.fuse) return with_reason("independent", {Reason::kFusionOff}, details);
+    std::optional<Reason> unmerged;
+    details += double_read_text(first, second, unmerged);
+    return with_reason("independent", why_not_packed(groups_, fusion_.plans, fusion_.packing, first, second), details);
   }
 
   const Schedule& schedule_;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ir/files.h"
+#include "logging/printable.h"
 #include "logging/render.h"
 #include "tools/commands.h"
 

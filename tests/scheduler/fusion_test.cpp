@@ -77,22 +77,17 @@ TEST(Fusion, IndependentKernelsShareALaunch) {
   EXPECT_THAT(schedule.steps[0].plans, SizeIs(2));
 }
 
-// Each layer's library call reads a cast of that layer's weight.
-std::string layers_with_casts(int width) {
-  std::string text = fmt::format("h0 = input(bf16[8, {}], cuda:0)\n", width);
-  for (int layer = 1; layer <= 4; ++layer) {
-    text += fmt::format(R"(w{0} = input(f32[{2}, {2}], cuda:0)
-                           c{0} = cast(w{0}, bf16)
-                           h{0} = extern("aten.mm.default", h{1}, c{0}, result=bf16[8, {2}])
-                           )",
-                        layer, layer - 1, width);
-  }
-  return text + "output(h4)";
-}
-
-TEST(Fusion, KernelsRunEarlyToShareALaunchOnlyWhileThatHoldsLittleMemory) {
-  EXPECT_THAT(kernels_of(schedule_from(layers_with_casts(256))), ElementsAre("c1 c2 c3 c4"));
-  EXPECT_THAT(kernels_of(schedule_from(layers_with_casts(8192))), ElementsAre("c1", "c2", "c3", "c4"));
+TEST(Fusion, AFusionThatWouldBeSlowerIsRefusedWithBothPredictions) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(bf16[65536, 4096], cuda:0)
+    w = input(f32[4096], cuda:0)
+    power = pow(w, w)
+    scale = lgamma(power)
+    y = mul(x, scale)
+    output(y))");
+  ASSERT_THAT(boundaries_of(schedule), ElementsAre("scale -> y: unprofitable"));
+  EXPECT_THAT(schedule.boundaries[0].rejection.message(schedule.graph),
+              MatchesRegex("one kernel would take [0-9.]+ us, and the two take [0-9.]+ us"));
 }
 
 TEST(Fusion, ABarrierIsNeitherFusedNorRecomputedAcross) {
@@ -122,7 +117,8 @@ TEST(Boundaries, AreRankedByCostAndHaveTheUsersLine) {
   EXPECT_GT(schedule.boundaries[0].cost_us, schedule.boundaries[1].cost_us);
   EXPECT_EQ(schedule.boundaries[1].location(schedule.graph), "g.fuse:5");
   const std::vector<std::string> lines = lines_of(schedule_text(schedule));
-  EXPECT_THAT(lines, Contains(MatchesRegex(R"(  [0-9.]+ us  a -> p \(extern\): p is a library call at g.fuse:4)")));
+  EXPECT_THAT(lines, Contains(MatchesRegex(
+                         R"(  [0-9.]+ us  a -> p \(extern\): p is a library call \(aten.mm.default\) at g.fuse:4)")));
   EXPECT_THAT(lines.back(), StartsWith("2 x extern (illegal)"));
 }
 
