@@ -23,7 +23,7 @@ struct RunOptions {
 };
 
 ExitStatus run_command(const GraphOptions& graph_options, const RunOptions& options);
-ExitStatus schedule_command(const GraphOptions& graph_options, bool json);
+ExitStatus schedule_command(const GraphOptions& graph_options, bool json, std::optional<int> max_kernels);
 ExitStatus emit_command(const GraphOptions& graph_options, const std::string& cubin_folder);
 ExitStatus bench_command(const GraphOptions& options);
 ExitStatus reasons_command();

@@ -78,7 +78,10 @@ ExitStatus dispatch(int count, char** arguments) {
   bool json = false;
   CLI::App& schedule = add_graph_command(app, "schedule", "Show the kernels and the boundaries between them", graph);
   add_schedule_options(schedule, graph.schedule, json);
-  schedule.callback([&] { status = schedule_command(graph, json); });
+  std::optional<int> max_kernels;
+  schedule.add_option("--max-kernels", max_kernels, "Exit with status 1 if there are more GPU kernels")
+      ->type_name("INTEGER");
+  schedule.callback([&] { status = schedule_command(graph, json, max_kernels); });
 
   std::string one;
   std::string other;

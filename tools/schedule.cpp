@@ -5,12 +5,16 @@
 
 namespace fuser::tools {
 
-ExitStatus schedule_command(const GraphOptions& graph_options, bool json) {
+ExitStatus schedule_command(const GraphOptions& graph_options, bool json, std::optional<int> max_kernels) {
   const Schedule schedule = load_schedule(graph_options);
   std::string text = json ? schedule_json(schedule) : schedule_text(schedule);
   absl::StripTrailingAsciiWhitespace(&text);
   fmt::print("{}\n", text);
-  return kFine;
+  const int kernels = count_gpu_kernels(schedule);
+  if (kernels <= max_kernels.value_or(kernels)) return kFine;
+  std::fflush(stdout);
+  fmt::print(stderr, "check failed: there are {} GPU kernels, and --max-kernels allows {}\n", kernels, *max_kernels);
+  return kCheckFailed;
 }
 
 }  // namespace fuser::tools
