@@ -55,6 +55,7 @@ class Program {
   std::string_view obstacle_to_capture(std::span<const Argument> inputs, Caller& caller,
                                        std::span<const int64_t> dims = {});
 
+  int number() const { return number_; }  // in the log
   const Graph& graph() const { return graph_; }
   const ProgramOptions& options() const { return options_; }
   // The one that it plans for.

@@ -13,6 +13,7 @@
 #include "logging/log.h"
 #include "python/core/diagnose.h"
 #include "python/core/function.h"
+#include "scheduler/why.h"
 
 namespace fuser::python {
 namespace {
@@ -62,21 +63,16 @@ void bind_program(nb::module_& module) {
 
   nb::class_<Schedule>(module, "Schedule")
       .def("json", &schedule_json)
-      .def("sources",
-           [](const Schedule& schedule) {
-             std::vector<std::string> sources;
-             for (const Step& step : schedule.steps) {
-               if (!step.is_listed()) continue;
-               sources.push_back(step.kind == Step::Kind::kKernel ? generate(schedule, step).text() : "");
-             }
-             return sources;
-           })
-      .def("boundary_locations", [](const Schedule& schedule) {
-        std::vector<std::string> locations;
-        for (const Boundary& boundary : schedule.boundaries) {
-          locations.push_back(schedule.graph[boundary.consumer].location.text());
+      .def("summary", &schedule_summary)
+      .def("why", [](const Schedule& schedule, std::string_view one,
+                     std::string_view other) { return answer_json(why(schedule, one, other)); })
+      .def("sources", [](const Schedule& schedule) {
+        std::vector<std::string> sources;
+        for (const Step& step : schedule.steps) {
+          if (!step.is_listed()) continue;
+          sources.push_back(step.kind == Step::Kind::kKernel ? generate(schedule, step).text() : "");
         }
-        return locations;
+        return sources;
       });
 
   nb::class_<Program>(module, "Program")
@@ -127,12 +123,16 @@ void bind_log(nb::module_& module) {
   module.def("log_replay", [](const std::string& text) {
     FUSER_LOG(kCache, kNormal, "replay", text, {{"message", text}});
   });
-  module.def("log_fallback", [](const std::string& target, const std::string& reason, const Location& location) {
-    FUSER_LOG(
-        kFallback, kNormal, "fallback",
-        fmt::format("{} runs in PyTorch: {}{}", target, reason, location.file ? " (" + location.text() + ")" : ""),
-        {{"operator", target}, {"reason", reason}, {"location", location.text()}});
-  });
+  module.def(
+      "log_fallback",
+      [](const std::string& target, const std::string& reason, const Location& location, const Program* program) {
+        const log::GraphScope scope(program == nullptr ? -1 : program->number(), 0);
+        FUSER_LOG(
+            kFallback, kNormal, "fallback",
+            fmt::format("{} runs in PyTorch: {}{}", target, reason, location.file ? " (" + location.text() + ")" : ""),
+            {{"operator", target}, {"reason", reason}, {"location", location.text()}});
+      },
+      "operator"_a, "reason"_a, "location"_a, "program"_a = nb::none());
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 """A GPU fusion compiler that explains its decisions. Use it with `torch.compile(model, backend="fuser")`."""
 
 from fuser._core import CheckError, InputError, InternalError
+from fuser.answer import Answer
 from fuser.comparison import set_comparison_callback
+from fuser.control import assert_max_kernels, barrier
 from fuser.explanation import Explanation, explain
 from fuser.inputs import Input, Inputs
 from fuser.logs import set_logs
@@ -9,6 +11,7 @@ from fuser.program import Boundary, Kernel, Program, programs
 from fuser.repro import run_graph
 
 __all__ = [
+    "Answer",
     "Boundary",
     "CheckError",
     "Explanation",
@@ -18,6 +21,8 @@ __all__ = [
     "InternalError",
     "Kernel",
     "Program",
+    "assert_max_kernels",
+    "barrier",
     "explain",
     "programs",
     "run_graph",

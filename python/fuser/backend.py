@@ -148,8 +148,6 @@ class Compilation:
         except UnsupportedError as error:
             self._in_pytorch(module, str(error))
             return None, True
-        for fallback in translation.fallbacks:
-            _core.log_fallback(fallback.operator, fallback.reason, fallback.location)
         on_gpu = self._executor == _core.Executor.CUDA
         if on_gpu:
             nvrtc.load()
@@ -157,6 +155,8 @@ class Compilation:
         setup = self._setup(translation.opaque_inputs)
         self.programs.append(Program(core, [fallback.operator for fallback in translation.fallbacks], setup))
         self._has_stores |= translation.has_stores
+        for fallback in translation.fallbacks:
+            _core.log_fallback(fallback.operator, fallback.reason, fallback.location, core)
         function = _core.Function(
             program=core,
             inputs=translation.inputs,

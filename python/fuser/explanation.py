@@ -20,7 +20,7 @@ class Explanation(list[Program]):
     used_stand_ins = False
 
     def __str__(self) -> str:
-        parts = [f"graph {number}\n{program}" for number, program in enumerate(self)] or ["nothing was compiled"]
+        parts = [f"graph {number}: {program}" for number, program in enumerate(self)] or ["nothing was compiled"]
         return "\n\n".join(parts + [_STAND_IN_NOTE] * self.used_stand_ins)
 
     __repr__ = __str__
@@ -48,7 +48,9 @@ def explain(
         compilation = Compilation(module, Options.parse(mode, options), _core.Executor.EMULATOR, placement)
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
             compilation.run(example_inputs)
-        found.extend(compilation.programs)
+        for program in compilation.programs:
+            found.append(program)
+            str(program)  # schedules it now, so that its log appears
         return lambda *_: [_placeholder_for(result) for result in results]
 
     torch.compile(_with_new_code(fn), backend=backend, **{"dynamic": False, **(compile_kwargs or {})})(*args, **kwargs)

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fuser import _core, repro
+from fuser.answer import Answer
 from fuser.inputs import Input, Inputs, inputs_of
 
 _Record = TypeVar("_Record", "Kernel", "Boundary")
-_SHOWN = 8  # kernels and boundaries in a summary
 
 _alive: "weakref.WeakValueDictionary[int, Program]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
@@ -57,6 +57,7 @@ class Boundary:
     reason: str
     kind: str
     message: str
+    bytes: int
     cost_us: float
     hint: str
     location: str
@@ -112,9 +113,13 @@ class Program:
         """The costliest first."""
         if self._core is None:
             return []
-        schedule = self._core.schedule()
-        rows = zip(json.loads(schedule.json())["boundaries"], schedule.boundary_locations(), strict=True)
-        return [_record(Boundary, row | {"location": location}) for row, location in rows]
+        return [_record(Boundary, row) for row in json.loads(self._core.schedule().json())["boundaries"]]
+
+    def why(self, a: str, b: str) -> Answer:
+        """Why two values, named as in `ir`, do or do not share a kernel."""
+        if self._core is None:
+            raise _core.InputError("this whole graph runs in PyTorch; FUSER_LOGS=fallback says why")
+        return Answer(**json.loads(self._core.schedule().why(a, b)))
 
     def last_inputs(self) -> Inputs:
         """The inputs of its latest call, even one that failed; before any, those that it was traced with."""
@@ -132,21 +137,9 @@ class Program:
         return _core.last_call(self._core)
 
     def __str__(self) -> str:
-        kernels, boundaries = self.kernels, self.boundaries
-        lines = _section(
-            "kernels",
-            [f"{k.name} on {k.device}: {len(k.nodes)} operations, {k.predicted_us:.1f} us" for k in kernels],
-        )
-        lines += _section(
-            "boundaries",
-            [
-                f"{b.producer} -> {b.consumer} costs {b.cost_us:.1f} us ({b.reason}) {b.location}".rstrip()
-                + f"\n    {b.message}\n    hint: {b.hint}"
-                for b in boundaries
-            ],
-        )
-        lines += _section("fallbacks", [f"{name} x{count}" for name, count in Counter(self.fallbacks).most_common()])
-        return "\n".join(lines) or "no work"
+        text = self._core.schedule().summary() if self._core else "the whole graph runs in PyTorch\n"
+        fallbacks = [f"{count} x {name}" for name, count in Counter(self.fallbacks).most_common()]
+        return text + f"fallbacks: {', '.join(fallbacks)}" if fallbacks else text.rstrip()
 
 
 def programs() -> list[Program]:
@@ -160,10 +153,3 @@ def forget_programs() -> None:
 
 def _record(kind: type[_Record], row: dict[str, Any]) -> _Record:
     return kind(**{each.name: row[each.name] for each in fields(kind)})
-
-
-def _section(title: str, entries: list[str]) -> list[str]:
-    if not entries:
-        return []
-    rest = [f"and {len(entries) - _SHOWN} more"] if len(entries) > _SHOWN else []
-    return [f"{title} ({len(entries)}):", *(f"  {entry}" for entry in entries[:_SHOWN] + rest)]

@@ -108,15 +108,15 @@ def test_explain_runs_nothing(stand_in):
         step += 1
         x.mul_(step)
         torch._dynamo.graph_break()
-        return x.cumsum(0)
+        return x.sort().values
 
     x, step = torch.ones(8, device=stand_in), torch.tensor(1.0)
     explanation = fuser.explain(fn, x, step=step)
     assert step == 1
     assert x.is_meta or x.eq(1).all()
     assert [boundary.reason for boundary in explanation[0].boundaries] == ["device-mismatch"]
-    assert explanation[1].fallbacks == ["aten.cumsum.default"]
-    assert all(part in str(explanation) for part in ("device mismatch", "aten.cumsum.default", "stand-ins"))
+    assert explanation[1].fallbacks == ["aten.sort.default"]
+    assert all(part in str(explanation) for part in ("device mismatch", "aten.sort.default", "stand-ins"))
 
 
 def test_explain_includes_the_backward_graph():
