@@ -60,7 +60,8 @@ class Simplifier {
         removals_(removals),
         new_(graph.symbols()),
         mapped_(graph.size(), kNoNode),
-        exposed_(graph.size()) {}
+        exposed_(graph.size()),
+        escapes_(graph.size()) {}
 
   Graph run() {
     const std::vector<bool> live = find_live();
@@ -76,7 +77,7 @@ class Simplifier {
  private:
   std::vector<bool> find_live() {
     std::vector<bool> live(old_.size());
-    for (NodeId id : old_.outputs()) live[id] = exposed_[old_.base(id)] = true;
+    for (NodeId id : old_.outputs()) live[id] = exposed_[old_.base(id)] = escapes_[old_.base(id)] = true;
     for (NodeId id = old_.size(); id-- > 0;) {
       const Node& node = old_[id];
       if (node.op == Op::kInput || node.op == Op::kExtern) live[id] = true;
@@ -85,6 +86,7 @@ class Simplifier {
       for (NodeId operand : node.operands) {
         live[operand] = true;
         if (node.op == Op::kExtern) exposed_[old_.base(operand)] = true;
+        if (node.kind() == OpKind::kLibrary && escapes_[id]) escapes_[old_.base(operand)] = true;
       }
     }
     return live;
@@ -110,6 +112,20 @@ class Simplifier {
     if (node.op == Op::kCast && is_narrow_float(operand.type.dtype)) return false;
     return operand.type.dtype == node.type.dtype && operand.device == node.device &&
            operand.layout.strides == node.layout.strides;
+  }
+
+  // Views that undo each other, such as two transposes.
+  NodeId without_idle_views(NodeId id) const {
+    constexpr int kMostViews = 8;
+    const Node& view = new_[id];
+    NodeId source = id;
+    for (int count = 0; count < kMostViews && new_.is_view(source); ++count) {
+      const Node& node = new_[source = new_[source].operands[0]];
+      if (node.type == view.type && node.layout.strides == view.layout.strides &&
+          node.layout.offset == view.layout.offset)
+        id = source;
+    }
+    return id;
   }
 
   // A copy of `id` if a store could overwrite it.
@@ -146,6 +162,9 @@ class Simplifier {
     }
     Operands operands;
     for (NodeId operand : old.operands) operands.push_back(mapped_[operand]);
+    if (!old_.is_view(id) && old.kind() != OpKind::kLibrary) {
+      for (NodeId& operand : operands) operand = without_idle_views(operand);
+    }
     if (old.op == Op::kStore) operands[1] = unshared(operands[1]);
     if (old.kind() == OpKind::kScatter && old_[old.operands[1]].type.elements() == 0) {
       return new_.add(
@@ -154,9 +173,9 @@ class Simplifier {
     if (is_idle(id, operands)) return remove(id, Removal::Cause::kIdle, operands[0]);
     const bool pure = old.op != Op::kInput && old.op != Op::kStore && old.kind() != OpKind::kLibrary;
     if (!pure) return new_.add_copy(old, std::move(operands));
-    // What the user or a library sees needs memory of its own, so it may stand for its twins but not the reverse.
+    // What the user may see needs memory of its own, so it may stand for its twins but not the reverse.
     NodeId& twin = twin_of(old, operands);
-    if (twin != kNoNode && !exposed_[id]) return remove(id, Removal::Cause::kRepeated, twin);
+    if (twin != kNoNode && !escapes_[id]) return remove(id, Removal::Cause::kRepeated, twin);
     return twin = new_.add_copy(old, std::move(operands));
   }
 
@@ -164,7 +183,8 @@ class Simplifier {
   std::vector<Removal>* removals_;
   Graph new_;
   std::vector<NodeId> mapped_;
-  std::vector<bool> exposed_;                 // an output or an operand of a library call lies in this node's memory
+  std::vector<bool> exposed_;  // an output or an operand of a library call lies in this node's memory
+  std::vector<bool> escapes_;  // an output lies there, or might: a library call can return a view of its operand
   absl::flat_hash_map<size_t, NodeId> seen_;  // by the hash of its spelling, or else the next free number
 };
 

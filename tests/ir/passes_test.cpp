@@ -154,6 +154,19 @@ output(y)
 )");
 }
 
+TEST(Simplify, SharesALibrarysOperandUnlessAnOutputCouldBeAViewOfIt) {
+  const std::string calls = R"(x = input(f32[4, 8], cuda:0)
+turned = permute(x, dims=[1, 0])
+back = permute(turned, dims=[1, 0])
+a = sin(x)
+b = sin(back)
+p = extern("f", a, result=f32[4, 8])
+q = extern("f", b, result=f32[4, 8])
+)";
+  EXPECT_FALSE(simplify(parse_graph(calls + "y = add(p, q)\noutput(y)")).find("b"));
+  EXPECT_TRUE(simplify(parse_graph(calls + "output(p, q)")).find("b"));
+}
+
 TEST(Simplify, CopiesWhatAStoreWouldOverwrite) {
   const Graph graph = parse_graph("a = input(f32[4], cpu)\nb = input(f32[4], cpu)\nstore(a, b)\nstore(b, a)");
   EXPECT_THAT(graph_text(simplify(graph)), HasSubstr("b_before = copy(b)\nstore(a, b_before)\na_before = copy(a)"));
