@@ -8,14 +8,13 @@
 namespace fuser {
 namespace {
 
-// What would be saved if the value stayed in registers. Of the boundaries between two groups, one bears the launch.
-double cost_us(const Groups& groups, const Refusal& refusal, Edge edge, bool bears_launch) {
+// What would be saved if the value stayed in registers.
+double cost_us(const Groups& groups, const Refusal& refusal, Edge edge, double launch) {
   const Summary& from = groups[refusal.pair.first].summary;
   const Summary& to = groups[refusal.pair.second].summary;
   if (refusal.rejection.reason == Reason::kUnprofitable) return 0;
   if (from.device.is_host() && to.kind != Step::Kind::kTransfer) return kHostOperationUs;
   if (from.device != to.device) return kTransferUs;
-  const double launch = bears_launch ? kLaunchUs : 0;
   if (edge.kind == Edge::Kind::kOrder) return launch;
   const FusionContext context = groups.context();
   const double written =
@@ -25,7 +24,12 @@ double cost_us(const Groups& groups, const Refusal& refusal, Edge edge, bool bea
 
 }  // namespace
 
-std::vector<Boundary> find_boundaries(const Groups& groups, std::span<const Refusal> refusals) {
+std::vector<Boundary> find_boundaries(const Groups& groups, const FusionResult& fusion) {
+  const std::vector<Refusal>& refusals = fusion.refusals;
+  std::vector<int> sharing(groups.size());  // a group's launch
+  for (const Pack& pack : fusion.packing.packs) {
+    for (GroupId id : pack) sharing[id] = static_cast<int>(pack.size());
+  }
   std::vector<Boundary> boundaries;
   std::vector<const Refusal*> refusal_of(groups.size());  // by first group, for the second group in hand
   std::vector<GroupId> bounded_with(groups.size(), kNoGroup);
@@ -39,7 +43,9 @@ std::vector<Boundary> find_boundaries(const Groups& groups, std::span<const Refu
       const bool is_first = std::exchange(bounded_with[other], id) != id;
       const bool is_value = edge.kind == Edge::Kind::kValue;
       if (!is_first && !is_value) return;
-      boundaries.push_back({edge.producer, edge.consumer, refusal->rejection, cost_us(groups, *refusal, edge, is_first),
+      // Of the boundaries between two groups, one bears the share of a launch that fusing them would save.
+      const double launch = is_first ? kLaunchUs / std::max(sharing[id], sharing[other]) : 0;
+      boundaries.push_back({edge.producer, edge.consumer, refusal->rejection, cost_us(groups, *refusal, edge, launch),
                             is_value ? groups.graph()[edge.producer].type.bytes() : 0});
     });
   }

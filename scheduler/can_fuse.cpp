@@ -176,7 +176,14 @@ bool waits_for(const Graph& graph, const Summary& second, const Summary& first) 
 
 }  // namespace
 
-double packed_us(double one_us, double other_us) { return std::max({one_us, other_us, one_us + other_us - kLaunchUs}); }
+double idle_us(const Gpu& gpu) {
+  const Work nothing;
+  return launch_us(nothing, choose_mapping(nothing, gpu), gpu);
+}
+
+double packed_us(double one_us, double other_us, const Gpu& gpu) {
+  return std::max({one_us, other_us, one_us + other_us - idle_us(gpu)});
+}
 
 std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second) {
   for (const Summary* summary : {&first, &second}) {
@@ -202,10 +209,10 @@ std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Sum
   if (fusion->saving_us < 0)
     return Rejection{Reason::kUnprofitable, {fused_us, first.predicted_us + second.predicted_us}};
   // Independent kernels can share a launch without fusing, so they are not fused at the price of another launch.
-  const double packed = packed_us(first.predicted_us, second.predicted_us);
-  if (first.kind == Step::Kind::kKernel && fused_us > packed + kLaunchUs / 2 &&
-      !waits_for(context.graph, second, first))
-    return Rejection{Reason::kUnprofitable, {fused_us, packed}};
+  if (first.kind == Step::Kind::kKernel && !waits_for(context.graph, second, first)) {
+    const double packed = packed_us(first.predicted_us, second.predicted_us, context.gpu);
+    if (fused_us > packed + kLaunchUs / 2) return Rejection{Reason::kUnprofitable, {fused_us, packed}};
+  }
   return outcome;
 }
 

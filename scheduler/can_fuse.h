@@ -27,8 +27,10 @@ std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Sum
 std::variant<Fusion, Rejection> merge_summaries(const FusionContext& context, const Summary& first,
                                                 const Summary& second);
 
+// The time of a kernel that does next to nothing.
+double idle_us(const Gpu& gpu);
 // The time of two independent kernels that share a launch.
-double packed_us(double one_us, double other_us);
+double packed_us(double one_us, double other_us, const Gpu& gpu);
 
 // The part of `can_fuse` that depends only on the kinds of step.
 std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second);

@@ -16,6 +16,8 @@ namespace {
 constexpr int kMaxArgumentWords = 4090;
 // Each form is code to compile, and the launch has the registers of the hungriest.
 constexpr int kMaxForms = 12;
+// So a kernel that takes this many times an idle one shares a launch only with its own form, or its direct neighbours.
+constexpr double kLongFactor = 10;
 // A kernel that writes more is long beside a launch, which is all that running it early would save.
 constexpr int64_t kMaxEarlyBytes = int64_t{16} << 20;
 
@@ -57,6 +59,7 @@ class Packer {
         liveness_(groups, order),
         sequence_(order_for_memory(groups, order, liveness_)),
         entries_(groups.size()),
+        long_us_(kLongFactor * idle_us(groups.context().gpu)),
         allowance_(memory_allowance(groups.graph())),
         room_(allowance_) {
     for (int place = 0; place < std::ssize(sequence_); ++place) describe(place);
@@ -95,6 +98,7 @@ class Packer {
     Pack members;
     absl::InlinedVector<uint64_t, kMaxForms> forms;
     int words = 0;
+    GroupId longest = kNoGroup;
     int64_t written_early = 0;  // by those that leave their place
     int64_t freed_late = 0;     // by the others
   };
@@ -104,6 +108,9 @@ class Packer {
 
   Step::Kind kind(GroupId id) const { return groups_[id].summary.kind; }
   int device(GroupId id) const { return groups_[id].summary.device.index; }
+
+  double time_us(GroupId id) const { return groups_[id].summary.predicted_us; }
+  GroupId longer(GroupId one, GroupId other) const { return time_us(other) > time_us(one) ? other : one; }
 
   void describe(int place) {
     const GroupId id = sequence_[place];
@@ -135,6 +142,7 @@ class Packer {
     launch_.members.push_back(id);
     if (!plans_[id]) return;
     if (std::ranges::count(launch_.forms, entry.form) == 0) launch_.forms.push_back(entry.form);
+    launch_.longest = launch_.longest == kNoGroup ? id : longer(launch_.longest, id);
     launch_.words += argument_words(*plans_[id]);
   }
 
@@ -200,6 +208,9 @@ class Packer {
     if (launch_.words + argument_words(*plans_[id]) > kMaxArgumentWords ||
         (new_form && launch_.forms.size() == kMaxForms))
       return Rejection{Reason::kForeachLimit, {std::ssize(launch_.members), std::ssize(launch_.forms)}};
+    const bool is_neighbour = id == first_ && entries_[id].depth == entries_[launch_.members[0]].depth;
+    if (const GroupId longest = longer(launch_.longest, id); new_form && !is_neighbour && time_us(longest) > long_us_)
+      return Rejection{Reason::kForeachLong, {Rejection::Named{groups_.name_node(longest)}, time_us(longest)}};
     const int64_t bytes = liveness_.taken_bytes(id);
     if (keeps_its_place(id) || bytes <= std::min(kMaxEarlyBytes, room_ - launch_.written_early)) return std::nullopt;
     return early_memory(groups_, id, bytes);
@@ -214,6 +225,7 @@ class Packer {
   Queues by_depth_;
   Queues by_form_;
   std::vector<GroupId> ready_hosts_;
+  double long_us_;
   int64_t allowance_;
   int64_t room_;  // for the results of kernels that run early
   Launch launch_;
@@ -263,7 +275,7 @@ Rejection why_not_packed(const Groups& groups, const Plans& plans, const Packing
     if (pair.second == late) return rejection;
     // It stood in line behind the one that was refused.
     if (found || form_of(*plans[pair.second]) != form_of(*plans[late])) continue;
-    if (rejection.reason == Reason::kForeachLimit) found = rejection;
+    if (rejection.reason == Reason::kForeachLimit || rejection.reason == Reason::kForeachLong) found = rejection;
     if (rejection.reason == Reason::kForeachMemory && bytes > 0) found = early_memory(groups, late, bytes);
   }
   return found.value_or(Rejection{Reason::kForeachLater, {late_name, early_name}});

@@ -30,6 +30,7 @@ enum class Reason : uint8_t {
   kForeachOrder,
   kForeachLater,
   kForeachMemory,
+  kForeachLong,
   kForeachLaunch,
   kForeachLimit,
 };

@@ -94,7 +94,7 @@ Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions
   schedule.peak_bytes = peak_bytes(groups, fusion.packing.packs);
   schedule.nodes = fusion.nodes;
   schedule.rounds = std::move(fusion.rounds);
-  schedule.boundaries = find_boundaries(groups, fusion.refusals);
+  schedule.boundaries = find_boundaries(groups, fusion);
   schedule.pass_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   log_schedule(schedule);
   return schedule;

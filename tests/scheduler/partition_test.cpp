@@ -19,8 +19,9 @@ namespace {
 constexpr int kMaxOperationsSearched = 10;
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
-double together_us(Step::Kind kind, double one_us, double other_us) {
-  return kind == Step::Kind::kHost ? one_us + other_us - kHostOperationUs : packed_us(one_us, other_us);
+double together_us(const Groups& groups, Step::Kind kind, double one_us, double other_us) {
+  return kind == Step::Kind::kHost ? one_us + other_us - kHostOperationUs
+                                   : packed_us(one_us, other_us, groups.context().gpu);
 }
 
 // Tries every set of operations as a kernel, in every order of merging, and every sequence of such sets. It may pack
@@ -66,7 +67,7 @@ class Search {
     const Summary& sample = groups_[std::countr_zero(first)].summary;
     if (check_kinds(groups_.graph(), sample, groups_[std::countr_zero(second)].summary)) return;
     if ((late.needs & first) == 0)
-      entry.step_us = std::min(entry.step_us, together_us(sample.kind, early.step_us, late.step_us));
+      entry.step_us = std::min(entry.step_us, together_us(groups_, sample.kind, early.step_us, late.step_us));
     if (!early.kernel || !late.kernel) return;
     const FusionContext context = groups_.context();
     std::vector<int> readers(context.readers.begin(), context.readers.end());
@@ -90,21 +91,24 @@ double scheduled_us(Groups& groups) {
     const Summary& first = groups[pack[0]].summary;
     double step_us = first.predicted_us;
     for (GroupId id : std::span(pack).subspan(1))
-      step_us = together_us(first.kind, step_us, groups[id].summary.predicted_us);
+      step_us = together_us(groups, first.kind, step_us, groups[id].summary.predicted_us);
     total += step_us;
   }
   return total;
 }
 
-class BestPartition : public testing::TestWithParam<const char*> {};
+// The graphs are small, so launches take most of their time. With slower memory, bytes do, as for large tensors.
+class BestPartition : public testing::TestWithParam<int> {};
 
 TEST_P(BestPartition, IsOnAverageWithinTwoPercentOfTheSchedule) {
+  Gpu gpu = find_gpu("h100");
+  gpu.peak_bytes_per_us /= GetParam();
   double excess = 0;
   int graphs = 0;
   for (uint64_t seed : random_seeds(400)) {
     const Graph declared = parse_graph(random_graph_text(seed, seed % 3 == 0));
     const Graph graph = simplify(specialize(declared, usual_binding(declared)));
-    Groups groups(graph, find_gpu(GetParam()));
+    Groups groups(graph, gpu);
     if (groups.size() < 3 || groups.size() > kMaxOperationsSearched) continue;
     const double best_us = Search(groups).best_us();
     // Recomputation can beat every partition, and earns no credit for that.
@@ -117,8 +121,7 @@ TEST_P(BestPartition, IsOnAverageWithinTwoPercentOfTheSchedule) {
   EXPECT_LE(excess / graphs, 0.02);
 }
 
-INSTANTIATE_TEST_SUITE_P(For, BestPartition, testing::Values("h100", "tiny"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(MemorySlowerBy, BestPartition, testing::Values(1, 1000), testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace fuser::test
