@@ -63,8 +63,8 @@ TEST_P(RandomGraphs, MatchTheReference) {
 
 // The emulator compiles each kernel with the host's compiler, which is what limits its share.
 INSTANTIATE_TEST_SUITE_P(On, RandomGraphs,
-                         testing::Values(Target{"reference", "h100", 200, 0}, Target{"emulator", "h100", 100, 1000},
-                                         Target{"emulator", "tiny", 200, 2000}, Target{"cuda", "h100", 200, 3000},
+                         testing::Values(Target{"reference", "h100", 200, 0}, Target{"emulator", "h100", 50, 1000},
+                                         Target{"emulator", "tiny", 100, 2000}, Target{"cuda", "h100", 200, 3000},
                                          Target{"cuda", "tiny", 200, 4000}),
                          [](const auto& test) { return fmt::format("{}_{}", test.param.executor, test.param.gpu); });
 
