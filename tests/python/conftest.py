@@ -16,6 +16,8 @@ pytest.register_assert_rewrite("checks")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_GPU:
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("slow") and os.environ.get("FUSER_SLOW_TESTS") != "1":
+        pytest.skip("runs with FUSER_SLOW_TESTS=1")
 
 
 def pytest_collection_finish():
