@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, Node
 
 from fuser.lowering.library import storage_of
 from fuser.lowering.nodes import calls
@@ -85,12 +85,10 @@ def _pays(layers: list[Node]) -> bool:
     return len(layers) > (2 if _example(layers[0]).requires_grad else 1)
 
 
-def merge_projections(module: GraphModule) -> None:
+def merge_projections(graph: Graph) -> None:
     groups = defaultdict(list)
-    for node in calls(module.graph, torch.nn.functional.linear):
+    for node in calls(graph, torch.nn.functional.linear):
         if kind := _kind(node):
             groups[kind].append(node)
-    if siblings := list(filter(_pays, groups.values())):
-        for layers in siblings:
-            _merge(layers)
-        module.recompile()
+    for layers in list(filter(_pays, groups.values())):
+        _merge(layers)

@@ -15,6 +15,8 @@ def matches(name, tokens, device):
     torch.compiler.reset()
     tokenizer = hf.AutoTokenizer.from_pretrained(name)
     model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device).eval()
+    for parameter in model.parameters():
+        parameter.data = parameter.data.clone()  # in a mapped file, they may lie at any byte
     prompt = tokenizer("A compiler is a program that", return_tensors="pt").to(device)
 
     def text():

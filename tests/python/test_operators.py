@@ -55,6 +55,8 @@ def with_running_statistics(image, channel, shift):
     return F.batch_norm(image, mean, variance, training=True), mean, variance
 
 
+RESAMPLINGS = ({"scale_factor": 2}, {"scale_factor": (1.7, 0.6)}, {"size": (1, 19)})
+
 WITH_GRADIENTS = {
     "alpha": lambda x, row: (torch.add(x, row, alpha=2), torch.sub(x, row, alpha=0.5), torch.rsub(x, row), 3 - x),
     "powers": lambda channel: [channel**exponent for exponent in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7)] + [2**channel],
@@ -113,7 +115,15 @@ WITH_GRADIENTS = {
     ),
     "scans": lambda x: (x.cumsum(0), x.cumsum(-1), x[0, 0, 0].cumsum(0), x.repeat(1, 1, 171).cumsum(2)),
     "unpooling": lambda image: (F.adaptive_max_pool2d(image, (2, 3)), F.max_pool2d(image, 8, 1, 4)),
-    "upsampling": lambda image: (F.interpolate(image, scale_factor=2), F.interpolate(image, (5, 4), mode="bilinear")),
+    "nearest": lambda image: [
+        F.interpolate(image, mode=mode, **size) for mode in ("nearest", "nearest-exact") for size in RESAMPLINGS
+    ],
+    "linear": lambda image: [
+        F.interpolate(image, mode="bilinear", align_corners=aligned, **size)
+        for aligned in (False, True)
+        for size in RESAMPLINGS
+    ],
+    "bicubic": lambda image: F.interpolate(image, (4, 7), mode="bicubic"),
     "norm_and_relu": lambda image, channel, shift: F.batch_norm(
         image, shift.detach().clone(), channel.detach().clone(), channel, shift, training=True
     ).relu(),

@@ -13,6 +13,7 @@ from fuser.lowering import (  # noqa: F401  (each fills in its part of the table
     pooling,
     randomness,
     reductions,
+    resampling,
     scans,
     scatters,
     views,

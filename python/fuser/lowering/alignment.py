@@ -52,7 +52,11 @@ def _product(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None,
     )
 
 
+def _product_with_bias(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **scales: Any) -> Any:
+    return _product(a, b, bias, **scales)
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _product,
-    aten.addmm.default: lambda bias, a, b, **scales: _product(a, b, bias, **scales),
+    aten.addmm.default: _product_with_bias,
 }

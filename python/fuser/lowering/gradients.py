@@ -2,6 +2,7 @@
 
 import math
 import operator
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -9,7 +10,7 @@ from torch.fx import Graph, Node
 from fuser.lowering.nodes import add_call, calls, source_of
 from fuser.lowering.rules import aten
 
-_MAX_POOL_BACKWARD = {
+_MAX_POOL_BACKWARD: dict[Any, int] = {
     aten.max_pool2d_with_indices_backward.default: 2,
     aten.max_pool3d_with_indices_backward.default: 3,
 }

@@ -8,8 +8,9 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -338,7 +339,7 @@ def _adaptive_max_pool_backward(rank: int, result: Result, grad: Value, x: Value
 
 
 def _register_ranks() -> None:
-    for name, function in {
+    functions: dict[str, Callable[..., Any]] = {
         "max_pool{}d_with_indices": _max_pool,
         "max_pool{}d_with_indices_backward": _max_pool_backward,
         "avg_pool{}d": _avg_pool,
@@ -347,9 +348,10 @@ def _register_ranks() -> None:
         "_adaptive_avg_pool{}d_backward": _adaptive_avg_pool_backward,
         "adaptive_max_pool{}d": _adaptive_max_pool,
         "adaptive_max_pool{}d_backward": _adaptive_max_pool_backward,
-    }.items():
+    }
+    for name, function in functions.items():
         for rank in (2, 3):
-            rule_with_result(getattr(aten, name.format(rank)))(functools.partial(function, rank))  # type: ignore[arg-type]
+            rule_with_result(getattr(aten, name.format(rank)))(functools.partial(function, rank))
 
 
 _register_ranks()
