@@ -8,6 +8,7 @@ the operators that fell back, and how many samples were generated, fell back, an
 """
 
 import argparse
+import logging
 import os
 import random
 import re
@@ -134,6 +135,7 @@ def run(options, device):
 def main():
     executor = os.environ.setdefault("FUSER_EXECUTOR", "cuda" if torch.cuda.is_available() else "reference")
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     counts, fallbacks = run(parse(), "cuda" if executor == "cuda" else "cpu")
     print("fell back:", ", ".join(f"{name} {count}" for name, count in sorted(fallbacks.items())))

@@ -100,6 +100,16 @@ def test_a_shape_that_depends_on_data_leaves_the_whole_graph_to_pytorch(device, 
     assert "depends on data" in read_log()
 
 
+def test_the_gradient_of_a_value_filled_in_at_repeated_positions(device):
+    x, index, value = (
+        torch.zeros(5, device=device),
+        torch.tensor([0, 2, 2], device=device),
+        torch.ones((), device=device),
+    )
+    compile_with_fuser(lambda *args: x.index_fill(0, *args))(index, value.requires_grad_()).sum().backward()
+    assert value.grad == 2
+
+
 def test_a_model_on_the_cpu_runs_in_pytorch(log):
     read_log = log("fallback")
     assert_matches_eager(lambda x: x.sin(), torch.randn(3), falls_back=["sin"], options={"executor": "cuda"})

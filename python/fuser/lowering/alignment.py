@@ -1,6 +1,5 @@
 """Pads large matrix products to extents at which cuBLAS can use its tensor-core kernels."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,7 +55,7 @@ def _product_with_bias(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **s
     return _product(a, b, bias, **scales)
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+DECOMPOSITIONS: dict[Any, Any] = {
     aten.mm.default: _product,
     aten.addmm.default: _product_with_bias,
 }
