@@ -116,7 +116,7 @@ std::vector<IntegerRange> integer_ranges(const Graph& graph) {
   return ranges;
 }
 
-std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed) {
+std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed, Floats floats) {
   const std::vector<IntegerRange> ranges = integer_ranges(graph);
   std::vector<Tensor> tensors;
   for (NodeId id : graph.inputs()) {
@@ -124,7 +124,9 @@ std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed) {
     std::seed_seq seeds{seed, seed >> 32, uint64_t{tensors.size()}};
     std::mt19937_64 random(seeds);
     const Tensor& tensor = tensors.emplace_back(allocate_input(graph[id]));
-    if (is_float(tensor.dtype)) {
+    if (is_float(tensor.dtype) && floats == Floats::kConstant) {
+      std::memset(tensor.data, 0x3c, tensor.span_bytes());  // finite and positive in every type
+    } else if (is_float(tensor.dtype)) {
       fill_floats(graph[id], tensor, random);
     } else {
       fill_integers(graph[id], tensor, ranges[tensors.size() - 1], random);

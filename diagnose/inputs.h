@@ -19,9 +19,14 @@ struct IntegerRange {
 // reaches a `gather`, 0 where it reaches a library call, and otherwise those within 100 of zero.
 std::vector<IntegerRange> integer_ranges(const Graph& graph);
 
+enum class Floats : uint8_t {
+  kRandom,
+  kConstant,  // for a timing: a hundred times quicker to make
+};
+
 // A tensor for each input, with its declared strides. Values are uniform within a `range`. Without one, floats are
 // standard normal, and integers are uniform within their `integer_ranges`.
-std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed);
+std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed, Floats floats = Floats::kRandom);
 
 // Gives each dim that is by itself an extent of an input the value that it has in `tensors`.
 void bind_dims(const Graph& graph, const NamedTensors& tensors, Binding& binding);

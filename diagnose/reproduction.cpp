@@ -44,16 +44,6 @@ Graph with_scalars(const Graph& graph, const CallRecord& call) {
   return result;
 }
 
-std::string new_folder() {
-  const char* chosen = std::getenv("FUSER_CHECK_DIR");
-  std::error_code error;
-  const fs::path parent = chosen != nullptr && *chosen != '\0' ? fs::path(chosen) : fs::temp_directory_path(error);
-  fs::create_directories(parent, error);
-  std::string path = parent / "fuser-check-XXXXXX";
-  if (mkdtemp(path.data()) == nullptr) refuse("{}: {}", parent.string(), std::strerror(errno));
-  return path;
-}
-
 // Returns the command that runs it.
 std::string save_graph(const std::string& folder, const Graph& graph, const CallRecord& call, const Gpu& gpu) {
   const std::string path = folder + "/kernel.fuse";
@@ -97,6 +87,16 @@ std::string shell_word(std::string_view text) {
   return "'" + absl::StrReplaceAll(std::string(text), {{"'", R"('\'')"}}) + "'";
 }
 
+std::string new_reproduction_folder() {
+  const char* chosen = std::getenv("FUSER_CHECK_DIR");
+  std::error_code error;
+  const fs::path parent = chosen != nullptr && *chosen != '\0' ? fs::path(chosen) : fs::temp_directory_path(error);
+  fs::create_directories(parent, error);
+  std::string path = parent / "fuser-check-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) refuse("{}: {}", parent.string(), std::strerror(errno));
+  return path;
+}
+
 CallRecord call_with(const Graph& graph, std::span<const Tensor> inputs) {
   CallRecord call = declared_call(graph);
   for (size_t position = 0; position < inputs.size(); ++position)
@@ -111,14 +111,14 @@ NamedTensors named_inputs(const Graph& graph, std::span<const Tensor> inputs) {
 }
 
 std::string save_reproduction(const Graph& graph, std::span<const Tensor> inputs, const Gpu& gpu) {
-  const std::string folder = new_folder();
+  const std::string folder = new_reproduction_folder();
   const std::string path = folder + "/inputs.safetensors";
   write_safetensors(path, named_inputs(graph, inputs));
   return fmt::format("{} --inputs {}", save_graph(folder, graph, call_with(graph, inputs), gpu), shell_word(path));
 }
 
 std::string save_reproduction(const Graph& graph, const CallRecord& call, const Gpu& gpu) {
-  return save_graph(new_folder(), graph, call, gpu);
+  return save_graph(new_reproduction_folder(), graph, call, gpu);
 }
 
 }  // namespace fuser

@@ -30,7 +30,10 @@ std::string reproduction_text(const Graph& graph, const CallRecord& call, const 
 // One argument of a shell command.
 std::string shell_word(std::string_view text);
 
-// Writes a graph and its real inputs into a new folder, in FUSER_CHECK_DIR or else among temporary files. Returns the
+// A private one, in FUSER_CHECK_DIR or else among temporary files.
+std::string new_reproduction_folder();
+
+// Writes a graph and its real inputs into such a folder. Returns the
 // command that runs them, without --check. The graph's present dims must be those of the inputs.
 std::string save_reproduction(const Graph& graph, std::span<const Tensor> inputs, const Gpu& gpu);
 // The same with generated inputs.

@@ -78,6 +78,11 @@ NamedTensors read_safetensors(const std::string& path) {
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   if (tensors.contains(kMetadata)) refuse("{}: the format reserves the name {}", path, kMetadata);
+  write_file(path, safetensors_bytes(tensors));
+}
+
+std::string safetensors_bytes(const NamedTensors& tensors) {
+  if (tensors.contains(kMetadata)) refuse("safetensors reserves the name {}", kMetadata);
   json header = json::object();
   std::string data;
   // The widest types come first, which aligns every tensor.
@@ -96,7 +101,8 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   std::string text = header.dump();
   text.append(-text.size() % kLengthBytes, ' ');
   const uint64_t length = text.size();
-  write_file(path, data.insert(0, std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text));
+  data.insert(0, std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text);
+  return data;
 }
 
 }  // namespace fuser

@@ -1,18 +1,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <list>
 
 #include "diagnose/inputs.h"
+#include "diagnose/timing.h"
 #include "ir/text.h"
-#include "runtime/host_call.h"
-#include "runtime/replay.h"
 #include "tools/commands.h"
 
 namespace fuser::tools {
 namespace {
 
-constexpr int kCopies = 3;
 constexpr std::string_view kRow = "{:<44} {:>12} {:>12} {:>13} {:>8} {:>10} {:>7}\n";
 
 template <class... Cells>
@@ -21,29 +18,6 @@ void print_row(const Cells&... cells) {
 }
 
 std::string tenths(double number) { return fmt::format("{:.1f}", number); }
-
-// The launches of one call, once for each copy of its memory.
-class Recording {
- public:
-  Recording(Program& program, Recorder& recorder, std::span<const Tensor> inputs, std::span<const int64_t> dims) {
-    for (int copy = 0; copy < kCopies; ++copy) {
-      callers_.emplace_back(program, inputs, dims).run();
-      copies_.push_back(recorder.take());
-    }
-  }
-
-  std::span<const RecordedLaunch> launches() const { return copies_.front(); }
-
-  double time_us(size_t first, size_t count) const {
-    std::vector<std::span<const RecordedLaunch>> parts;
-    for (const auto& launches : copies_) parts.push_back(std::span(launches).subspan(first, count));
-    return replay_us(parts);
-  }
-
- private:
-  std::list<PlainCaller> callers_;
-  std::vector<std::vector<RecordedLaunch>> copies_;
-};
 
 // Without a recording, only the predictions.
 void print_table(std::string_view title, const Schedule& schedule, const Recording* recording) {

@@ -22,10 +22,20 @@ struct RunOptions {
   std::string save;
 };
 
+struct ReportOptions {
+  std::string folder;
+  bool consistency = true;
+  bool benchmark = true;
+  bool save_inputs = false;
+};
+
 ExitStatus run_command(const GraphOptions& graph_options, const RunOptions& options);
 ExitStatus schedule_command(const GraphOptions& graph_options, bool json, std::optional<int> max_kernels);
 ExitStatus emit_command(const GraphOptions& graph_options, const std::string& cubin_folder);
 ExitStatus bench_command(const GraphOptions& options);
+ExitStatus report_command(const GraphOptions& graph_options, const RunOptions& run_options,
+                          const ReportOptions& options);
+ExitStatus shrink_command(const GraphOptions& graph_options, const RunOptions& options, const std::string& test);
 ExitStatus reasons_command();
 ExitStatus why_command(const GraphOptions& graph_options, const std::string& one, const std::string& other, bool json);
 ExitStatus diff_command(const std::string& before_path, const std::string& after_path);

@@ -47,9 +47,8 @@ void add_schedule_options(CLI::App& command, ScheduleOptions& options, bool& jso
 void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("--executor", options.executor, "cuda, emulator or reference; cuda by default if there is a GPU")
       ->type_name("NAME");
-  command.add_flag("--check", options.check, "Compare each kernel, and the results, with the reference evaluator");
   command.add_flag("--check-finite", options.check_finite,
-                   "As --check, and fail on a NaN or infinity from finite inputs");
+                   "Check, and also fail on a NaN or infinity from finite inputs");
   command.add_option("--offset", options.offsets, "Start an input past a multiple of 16 bytes; may be repeated")
       ->type_name("NAME=ELEMENTS")
       ->allow_extra_args(false);
@@ -59,7 +58,6 @@ void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option_function<std::string>("--seed", read_seed, "The seed of the generated inputs; 0 by default")
       ->type_name("INTEGER");
   command.add_option("--inputs", options.inputs, "Take the inputs from a safetensors file, by name")->type_name("FILE");
-  command.add_option("--save", options.save, "Write the results to a safetensors file")->type_name("FILE");
 }
 
 ExitStatus dispatch(int count, char** arguments) {
@@ -73,6 +71,8 @@ ExitStatus dispatch(int count, char** arguments) {
   RunOptions run_options;
   CLI::App& run = add_graph_command(app, "run", "Run a graph and summarize its results", graph);
   add_run_options(run, run_options);
+  run.add_flag("--check", run_options.check, "Compare each kernel, and the results, with the reference evaluator");
+  run.add_option("--save", run_options.save, "Write the results to a safetensors file")->type_name("FILE");
   run.callback([&] { status = run_command(graph, run_options); });
 
   bool json = false;
@@ -104,6 +104,26 @@ ExitStatus dispatch(int count, char** arguments) {
   add_graph_command(app, "bench", "Measure and predict each kernel's time, fused and unfused", graph).callback([&] {
     status = bench_command(graph);
   });
+
+  ReportOptions report_options;
+  CLI::App& report =
+      add_graph_command(app, "report", "Write a folder with checks, times, scripts and index.html", graph);
+  report.add_option("--out", report_options.folder, "The folder")->required()->type_name("DIR");
+  report.add_flag("!--no-consistency", report_options.consistency, "Do not check the graph");
+  report.add_flag("!--no-benchmark", report_options.benchmark, "Do not time it");
+  report.add_flag("--save-inputs", report_options.save_inputs, "Write the inputs' contents too");
+  add_run_options(report, run_options);
+  report.callback([&] { status = report_command(graph, run_options, report_options); });
+
+  std::string test;
+  CLI::App& shrink = add_graph_command(app, "shrink", "Print the smallest graph that still fails", graph);
+  shrink.add_flag("--check", run_options.check, "The failure is that of `fuser run --check`; the default");
+  shrink
+      .add_option("--test", test,
+                  "The failure is a shell command's exit status; it gets a graph file as its last argument")
+      ->type_name("COMMAND");
+  add_run_options(shrink, run_options);
+  shrink.callback([&] { status = shrink_command(graph, run_options, test); });
 
   app.add_subcommand("reasons", "List every reason not to fuse")->callback([&] { status = reasons_command(); });
 

@@ -11,15 +11,6 @@
 namespace fuser::tools {
 namespace {
 
-Executor choose_executor(const std::string& name) {
-  const std::optional<Executor> asked = name.empty() ? executor_from_environment() : find_executor(name);
-  if (asked && *asked != Executor::kCuda) return *asked;
-  if (has_gpu()) return Executor::kCuda;
-  if (asked) refuse("the cuda executor needs a GPU and its driver, and none was found; try --executor emulator");
-  fmt::print(stderr, "fuser: no GPU was found, so this run uses the emulator\n");
-  return Executor::kEmulator;
-}
-
 void misalign(const std::string& assignment, const Graph& graph, std::vector<Tensor>& inputs) {
   constexpr int64_t kMostElements = 15;
   const std::pair<std::string, std::string> parts = absl::StrSplit(assignment, absl::MaxSplits('=', 1));
@@ -37,18 +28,38 @@ void misalign(const std::string& assignment, const Graph& graph, std::vector<Ten
 
 }  // namespace
 
-PreparedRun prepare_run(const GraphOptions& graph_options, const RunOptions& options) {
+Executor choose_executor(const std::string& name) {
+  const std::optional<Executor> asked = name.empty() ? executor_from_environment() : find_executor(name);
+  if (asked && *asked != Executor::kCuda) return *asked;
+  if (has_gpu()) return Executor::kCuda;
+  if (asked) refuse("the cuda executor needs a GPU and its driver, and none was found; try --executor emulator");
+  fmt::print(stderr, "fuser: no GPU was found, so this run uses the emulator\n");
+  return Executor::kEmulator;
+}
+
+PreparedRun prepare_graph(const GraphOptions& graph_options, const RunOptions& options) {
   PreparedRun run{.gpu = chosen_gpu(graph_options), .check = check_from_environment()};
   run.check = std::max(run.check, options.check_finite ? Check::kFinite : options.check ? Check::kWrong : Check::kOff);
   run.declared = load_graph(graph_options.file);
-  const NamedTensors given = options.inputs.empty() ? NamedTensors() : read_safetensors(options.inputs);
+  run.given = options.inputs.empty() ? NamedTensors() : read_safetensors(options.inputs);
   run.binding = usual_binding(run.declared);
-  bind_dims(run.declared, given, run.binding);
+  bind_dims(run.declared, run.given, run.binding);
   set_dims(graph_options, run.declared, run.binding);
   run.graph = specialize(run.declared, run.binding);
-  run.inputs =
-      options.inputs.empty() ? generate_inputs(run.graph, options.seed) : take_inputs(run.graph, given, options.inputs);
+  run.symbolic = specialize(run.declared, run.binding, /*symbolic=*/true);
+  return run;
+}
+
+void add_inputs(PreparedRun& run, const RunOptions& options) {
+  run.inputs = options.inputs.empty() ? generate_inputs(run.graph, options.seed)
+                                      : take_inputs(run.graph, run.given, options.inputs);
   for (const std::string& assignment : options.offsets) misalign(assignment, run.graph, run.inputs);
+  run.given.clear();
+}
+
+PreparedRun prepare_run(const GraphOptions& graph_options, const RunOptions& options) {
+  PreparedRun run = prepare_graph(graph_options, options);
+  add_inputs(run, options);
   run.executor = choose_executor(options.executor);
   return run;
 }

@@ -7,8 +7,11 @@
 #include <algorithm>
 
 #include "diagnose/kernel_graph.h"
+#include "diagnose/report_page.h"
 #include "diagnose/reproduction.h"
+#include "diagnose/timing.h"
 #include "diagnose/validator.h"
+#include "ir/files.h"
 #include "ir/text.h"
 #include "python/core/pytorch.h"
 
@@ -85,6 +88,41 @@ void subscribe(const nb::object& callback, bool run_fallback) {
   set_comparison_callback(forward, run_fallback);
 }
 
+nb::bytes saved_bytes(const nb::dict& tensors) {
+  NamedTensors named;
+  for (const auto& [name, tensor] : tensors) {
+    const auto [data, dtype, sizes, strides] = PyTorch::get().describe(tensor);
+    named[nb::cast<std::string>(name)] = {
+        dtype, {sizes.begin(), sizes.end()}, {strides.begin(), strides.end()}, static_cast<std::byte*>(data)};
+  }
+  const std::string bytes = safetensors_bytes(named);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+nb::dict saved_memories(const std::string& path) {
+  nb::dict memories;
+  for (const auto& [name, tensor] : read_safetensors(path)) memories[name.c_str()] = memories_of({tensor})[0];
+  return memories;
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<ReportFolder>(module, "ReportFolder")
+      .def(nb::init<std::string>())
+      .def("write",
+           [](ReportFolder& folder, const std::string& name, const nb::bytes& bytes) {
+             folder.write(name, {bytes.c_str(), bytes.size()});
+           })
+      .def("write_page", &write_report_page);
+  module.def("program_json", &program_json);
+  module.def("predict", [](Program& program, bool fuse) {
+    const auto [us, peak_bytes] = predict(program.graph(), program.last_call(), program.gpu(), fuse);
+    return nb::make_tuple(us, peak_bytes);
+  });
+  module.def("write_file", [](const std::string& path, std::string_view text) { write_file(path, text); });
+  module.def("safetensors_bytes", &saved_bytes);
+  module.def("read_safetensors", &saved_memories);
+}
+
 }  // namespace
 
 std::shared_ptr<KernelWatcher> make_validator(Executor executor) {
@@ -107,6 +145,7 @@ void bind_diagnosis(nb::module_& module) {
     return LastCall{program.graph(), program.last_call(), program.gpu()};
   });
   module.def("last_kernel_call", &last_kernel_call);
+  bind_report(module);
 }
 
 }  // namespace fuser::python

@@ -2,12 +2,13 @@
 
 from fuser._core import CheckError, InputError, InternalError
 from fuser.answer import Answer
-from fuser.comparison import set_comparison_callback
+from fuser.comparison import load_tensors, set_comparison_callback
 from fuser.control import assert_max_kernels, barrier
 from fuser.explanation import Explanation, explain
 from fuser.inputs import Input, Inputs
 from fuser.logs import set_logs
 from fuser.program import Boundary, Kernel, Program, programs
+from fuser.reporting import GraphReport, Report, report
 from fuser.repro import run_graph
 
 __all__ = [
@@ -15,16 +16,20 @@ __all__ = [
     "Boundary",
     "CheckError",
     "Explanation",
+    "GraphReport",
     "Input",
     "InputError",
     "Inputs",
     "InternalError",
     "Kernel",
     "Program",
+    "Report",
     "assert_max_kernels",
     "barrier",
     "explain",
+    "load_tensors",
     "programs",
+    "report",
     "run_graph",
     "set_comparison_callback",
     "set_logs",

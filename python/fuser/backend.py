@@ -87,7 +87,7 @@ class Compilation:
         self._placement = placement
         # Dynamo guards this mode. It may have changed by the time that the backward graph is compiled.
         self._settings = Settings(torch.are_deterministic_algorithms_enabled(), options.fallback_random)
-        self._names = [_readable(node.name) for node in module.graph.find_nodes(op="placeholder")]
+        self._names = [readable_name(node.name) for node in module.graph.find_nodes(op="placeholder")]
         self._direct: Compiled | None = None
         self._has_stores = False
 
@@ -184,7 +184,7 @@ class Compilation:
         return module
 
 
-def _readable(placeholder: str) -> str:
+def readable_name(placeholder: str) -> str:
     """Dynamo's "l_params_0_" as "params_0"."""
     name = re.sub(r"^[lg]_(self_)?|(?<=_)(modules|parameters|buffers)_", "", placeholder, flags=re.IGNORECASE)
     return name.strip("_") or placeholder

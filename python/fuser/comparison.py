@@ -1,5 +1,6 @@
-"""A callback after each fused kernel."""
+"""A callback after each fused kernel, and the tensors that a check or a report saved."""
 
+import os
 from collections.abc import Callable, Sequence
 
 import torch
@@ -28,6 +29,11 @@ def set_comparison_callback(callback: Callback | None, run_fallback: bool = True
 
     # A backward pass, or a function with a graph break, would have Dynamo trace the callback.
     _core.set_comparison_callback(torch.compiler.disable(forward), run_fallback)
+
+
+def load_tensors(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
+    """The tensors of a safetensors file, on the CPU."""
+    return {name: _tensor(memory, -1) for name, memory in _core.read_safetensors(os.fspath(path)).items()}
 
 
 def _tensor(memory: _Memory, device: int) -> torch.Tensor:

@@ -53,13 +53,13 @@ def explain(
             str(program)  # schedules it now, so that its log appears
         return lambda *_: [_placeholder_for(result) for result in results]
 
-    torch.compile(_with_new_code(fn), backend=backend, **{"dynamic": False, **(compile_kwargs or {})})(*args, **kwargs)
+    torch.compile(with_new_code(fn), backend=backend, **{"dynamic": False, **(compile_kwargs or {})})(*args, **kwargs)
     # Dynamo keeps the backend, which should not keep the Programs.
     explanation, found = found, Explanation()
     return explanation
 
 
-def _with_new_code(fn: Callable[..., Any]) -> Callable[..., Any]:
+def with_new_code(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo keeps its cache, and counts recompilations, on the code object. A new one leaves `fn`'s as they were."""
     plain = isinstance(fn, types.FunctionType) and not fn.__dict__
     source = fn if plain else lambda *args, **kwargs: fn(*args, **kwargs)

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from fuser import _core, repro
@@ -45,7 +44,7 @@ class Kernel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `ir` to a file, which `fuser run` takes."""
-        Path(path).write_text(self.ir, encoding="utf-8")
+        _core.write_file(os.fspath(path), self.ir)
 
 
 @dataclass(frozen=True)
