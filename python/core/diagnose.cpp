@@ -56,8 +56,9 @@ nb::list library_calls(const LastCall& last) {
   for (NodeId id = 0; id < last.graph.size(); ++id) {
     const Node& node = last.graph[id];
     if (node.op != Op::kExtern) continue;
-    rows.append(nb::make_tuple(node.name, node.attributes.get<std::string>(Key::kTarget), node.operands.size(),
-                               node.attributes.get<std::string>(Key::kArguments)));
+    rows.append(
+        nb::make_tuple(node.name, node.attributes.get<std::string>(Key::kTarget), node.operands.size(),
+                       node.attributes.has(Key::kArguments) ? node.attributes.get<std::string>(Key::kArguments) : ""));
   }
   return rows;
 }

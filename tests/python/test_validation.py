@@ -45,11 +45,11 @@ def test_the_unfused_version_is_prepared_once_and_only_on_request(calls, device,
     fuser.set_comparison_callback(lambda *arguments: calls.append(arguments), run_fallback=False)
     read = log("schedule")
     compiled(x)
-    assert (len(calls[0][0]), calls[0][1], read().count("planned for")) == (1, [], 1)
+    assert (len(calls[0][0]), calls[0][1], read().count(" GPU kernel")) == (1, [], 1)
     fuser.set_comparison_callback(lambda *arguments: calls.append(arguments))
     compiled(x)
     compiled(x)
-    assert (len(calls), read().count("planned for")) == (3, 2)
+    assert (len(calls), read().count(" GPU kernel")) == (3, 2)
 
 
 def test_an_exception_reaches_the_caller_and_none_clears(calls, device):

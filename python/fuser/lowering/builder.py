@@ -91,7 +91,8 @@ class Builder:
         """For a Philox stream. All keys on a device come from one draw of PyTorch's generator in each call."""
         if self.device not in self._seeds:
             result = self.type_text(torch.int64, ())
-            seed = self.add("extern", [], (), target='"aten.randint.default"', result=result, device=self.device)
+            call = {"target": '"aten.randint.default"', "arguments": f'"2**62, (), device={device!r}"'}
+            seed = self.add("extern", [], (), result=result, device=self.device, **call)
             seed.name = "seed"
             self.library[seed] = lambda _: torch.randint(2**62, (), device=device)
             self._seeds[self.device] = seed
