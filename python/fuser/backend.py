@@ -70,10 +70,6 @@ def uses_gpu(module: torch.fx.GraphModule) -> bool:
     return any(isinstance(example, torch.Tensor) and example.is_cuda for example in examples)
 
 
-class _AliasedInputsError(Exception):
-    pass
-
-
 class Compilation:
     """Compiles one of Dynamo's graphs: AOTAutograd makes an inference graph of it, or a forward and a backward one."""
 
@@ -109,9 +105,8 @@ class Compilation:
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(self._module, example_inputs)
-        except _AliasedInputsError:
-            # AOTAutograd would bake the inputs' offsets into the graph, and nothing guards those.
-            return self._in_pytorch(self._module, "an input that it writes to shares memory with another")
+        except UnsupportedError as error:
+            return self._in_pytorch(self._module, str(error))
         if self._direct is not None and aot.takes_plain_arguments(self._module, example_inputs):
             return self._direct
         return _or_else(wrapped, self._module) if self._has_stores else wrapped
@@ -144,7 +139,8 @@ class Compilation:
     def _compile(self, module: torch.fx.GraphModule, returned: Mapping[int, int]) -> tuple[_core.Function | None, bool]:
         """Nothing if the whole graph is left to PyTorch; and whether the function calls any of its operators."""
         if aot.has_merged_arguments(module):
-            raise _AliasedInputsError
+            # AOTAutograd would bake the inputs' offsets into the graph, and nothing guards those.
+            raise UnsupportedError("an input that it writes to shares memory with another")
         names = {position: self._names[index] for position, index in aot.argument_indices(module).items()}
         try:
             translation = translate(module, self._placement, self._settings, names, returned)

@@ -11,8 +11,9 @@ from torch.fx import GraphModule
 
 from fuser.lowering.gradients import rewrite_gradients
 from fuser.lowering.layouts import choose_layouts
-from fuser.lowering.nodes import merge_duplicates
+from fuser.lowering.nodes import calls, merge_duplicates
 from fuser.lowering.rules import RULES, aten
+from fuser.lowering.scalars import UnsupportedError
 
 
 @functools.cache
@@ -29,6 +30,9 @@ def _operator_types() -> partitioners.OpTypes:
 
 
 def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tuple[GraphModule, GraphModule]:
+    if calls(joint.graph, aten._unique.default):
+        # Traced in the gradient of index_fill, its result gets a fixed size.
+        raise UnsupportedError("the number of unique elements depends on data")
     merge_duplicates(joint.graph)
     rewrite_gradients(joint.graph)
     choose_layouts(joint.graph)

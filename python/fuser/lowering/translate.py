@@ -144,9 +144,6 @@ class _Translator:
             return None
         if isinstance(example, SYMBOLIC) or (isinstance(example, _NUMBERS) and _is_arithmetic(node.target)):
             return self.number(example)
-        if node.target is aten._unique.default:
-            # Traced in the gradient of index_fill, its result gets a fixed size.
-            raise UnsupportedError("the number of unique elements depends on data")
         if _mutates(node.target):
             raise UnsupportedError(f"{operator_name(node)} changes its operand")
         if runs_channels_last(node):
