@@ -11,7 +11,8 @@
 #include "scheduler/schedule.h"
 
 // The fusion pass, from a graph to its final schedule: fusion/FAMILY/log_off/NODES, and log_on for
-// FUSER_LOGS=fusion going to a file. `peak_mb` is all that the process had resident, the given graph included.
+// FUSER_LOGS=fusion going to a file. `start_mb` is resident before the pass, with the graph, and `pass_mb` is the most
+// that the pass adds.
 
 namespace fuser::bench {
 namespace {
@@ -34,6 +35,7 @@ void fusion_pass(benchmark::State& state, const Family& family, bool logging) {
   const auto path = std::filesystem::temp_directory_path() / fmt::format("fuser-bench-{}.log", getpid());
   log::configure({logging ? "fusion" : "", path});
   forget_peak_memory();
+  state.counters["start_mb"] = peak_megabytes();
   for ([[maybe_unused]] auto iteration : state) {
     const Schedule schedule = make_schedule(graph, find_gpu("h100"));
     state.PauseTiming();
@@ -45,7 +47,7 @@ void fusion_pass(benchmark::State& state, const Family& family, bool logging) {
     }
     state.ResumeTiming();
   }
-  state.counters["peak_mb"] = peak_megabytes();
+  state.counters["pass_mb"] = peak_megabytes() - state.counters["start_mb"];
   state.SetItemsProcessed(state.iterations() * static_cast<int64_t>(state.counters["nodes"]));
   log::configure({});
   std::filesystem::remove(path);

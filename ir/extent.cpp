@@ -29,6 +29,25 @@ Formula::Terms terms_of(Extent extent) {
 
 Symbols& symbols_of(Extent a, Extent b) { return *(a.is_constant() ? b : a).formula()->symbols; }
 
+// These two are out of line, so that arithmetic on constants is a few instructions.
+[[gnu::noinline]] Extent add_formulas(Extent a, Extent b, int64_t hint) {
+  Formula::Terms terms = terms_of(a);
+  for (const auto& [monomial, coefficient] : terms_of(b)) terms[monomial] = checked_add(terms[monomial], coefficient);
+  return symbols_of(a, b).intern(std::move(terms), hint);
+}
+
+[[gnu::noinline]] Extent multiply_formulas(Extent a, Extent b, int64_t hint) {
+  Formula::Terms terms;
+  for (const auto& [left, left_coefficient] : terms_of(a)) {
+    for (const auto& [right, right_coefficient] : terms_of(b)) {
+      Formula::Monomial monomial;
+      std::ranges::merge(left, right, std::back_inserter(monomial));
+      terms[monomial] = checked_add(terms[monomial], checked_multiply(left_coefficient, right_coefficient));
+    }
+  }
+  return symbols_of(a, b).intern(std::move(terms), hint);
+}
+
 void guard(Extent extent, Guard::Test test) {
   if (!extent.is_constant()) extent.formula()->symbols->guard(extent, test);
 }
@@ -64,24 +83,12 @@ std::string Extent::text() const {
 
 Extent operator+(Extent a, Extent b) {
   const int64_t hint = checked_add(a.hint(), b.hint());
-  if (a.is_constant() && b.is_constant()) return hint;
-  Formula::Terms terms = terms_of(a);
-  for (const auto& [monomial, coefficient] : terms_of(b)) terms[monomial] = checked_add(terms[monomial], coefficient);
-  return symbols_of(a, b).intern(std::move(terms), hint);
+  return a.is_constant() && b.is_constant() ? hint : add_formulas(a, b, hint);
 }
 
 Extent operator*(Extent a, Extent b) {
   const int64_t hint = checked_multiply(a.hint(), b.hint());
-  if (a.is_constant() && b.is_constant()) return hint;
-  Formula::Terms terms;
-  for (const auto& [left, left_coefficient] : terms_of(a)) {
-    for (const auto& [right, right_coefficient] : terms_of(b)) {
-      Formula::Monomial monomial;
-      std::ranges::merge(left, right, std::back_inserter(monomial));
-      terms[monomial] = checked_add(terms[monomial], checked_multiply(left_coefficient, right_coefficient));
-    }
-  }
-  return symbols_of(a, b).intern(std::move(terms), hint);
+  return a.is_constant() && b.is_constant() ? hint : multiply_formulas(a, b, hint);
 }
 
 std::optional<Extent> exact_div(Extent a, Extent b) {

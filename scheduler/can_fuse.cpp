@@ -24,15 +24,22 @@ class Merger {
         unifier_(first.space.extents, second.space.extents) {}
 
   std::variant<Fusion, Rejection> run() {
-    Fusion fusion{{.kind = first_.kind, .device = first_.device, .operations = first_.operations + second_.operations}};
-    Summary& merged = fusion.merged;
     if (const auto rejection = match_axes()) return *rejection;
-    merged.space.extents = unifier_.extents();
-    add(first_, second_, Unifier::kFirst, merged);
-    add(second_, first_, Unifier::kSecond, merged);
+    Fusion fusion{{.kind = first_.kind,
+                   .device = first_.device,
+                   .space = {unifier_.extents()},
+                   .operations = first_.operations + second_.operations,
+                   .updates = first_.updates || second_.updates,
+                   .written_bytes = first_.written_bytes + second_.written_bytes}};
+    Summary& merged = fusion.merged;
+    add_reads(merged);
+    if (const auto rejection = check_size(merged)) return *rejection;
+    merged.space.writes.reserve(write_count());
+    add_anchors(first_, Unifier::kFirst, merged);
+    add_anchors(second_, Unifier::kSecond, merged);
     std::ranges::sort(merged.space.reductions, {}, &Anchor::node);
     merged.passes = passes(merged);
-    for (auto check : {&Merger::check_size, &Merger::check_scatter, &Merger::check_stores, &Merger::check_reductions}) {
+    for (auto check : {&Merger::check_scatter, &Merger::check_stores, &Merger::check_reductions}) {
       if (const auto rejection = (this->*check)(merged)) return *rejection;
     }
     merged.predicted_us = predict_us(graph_, merged, context_.gpu);
@@ -58,7 +65,7 @@ class Merger {
     }
     if (!is_kernel()) return std::nullopt;
     for (const Anchor& write : second_.space.writes) {
-      const NodeId target = store_target(write);
+      const NodeId target = second_.updates ? store_target(write) : kNoNode;
       const Read* read = target == kNoNode ? nullptr : first_.find_read(target);
       if (read != nullptr && (!read->aligned || !unifier_.match(read->axes, write.axes))) {
         return Rejection{Reason::kInPlaceHazard, {Named{target}}};
@@ -86,15 +93,28 @@ class Merger {
     return graph_[write.node].op == Op::kStore ? graph_[write.node].operands[0] : kNoNode;
   }
 
-  void add(const Summary& own, const Summary& other, Unifier::Side side, Summary& merged) const {
-    for (Read read : own.reads) {
-      if (other.find_write(read.node) != nullptr) continue;
-      read.axes = unifier_.translate(read.axes, side);
-      merged.add_read(graph_, std::move(read));
+  void add_reads(Summary& merged) {
+    merged.reads = first_.reads;
+    for (Read& read : merged.reads) read.axes = unifier_.translate(read.axes, Unifier::kFirst);
+    for (Read read : second_.reads) {
+      if (first_.find_write(read.node) == nullptr) {
+        read.axes = unifier_.translate(read.axes, Unifier::kSecond);
+        merged.add_read(graph_, std::move(read));
+      } else if (context_.readers[read.node] == 1) {
+        unwritten_.push_back(read.node);
+        merged.written_bytes -= graph_[read.node].type.bytes();
+      }
     }
+  }
+
+  int64_t write_count() const {
+    return std::ssize(first_.space.writes) + std::ssize(second_.space.writes) - std::ssize(unwritten_);
+  }
+
+  void add_anchors(const Summary& own, Unifier::Side side, Summary& merged) const {
     for (const Anchor& write : own.space.writes) {
-      if (context_.readers[write.node] == 1 && other.find_read(write.node) != nullptr) continue;
-      merged.space.writes.push_back({write.node, unifier_.translate(write.axes, side)});
+      if (!std::ranges::binary_search(unwritten_, write.node))
+        merged.space.writes.push_back({write.node, unifier_.translate(write.axes, side)});
     }
     for (const Anchor& reduction : own.space.reductions) {
       merged.space.reductions.push_back(
@@ -110,21 +130,25 @@ class Merger {
     return std::min(std::max({first_.passes, second_.passes, after_first}), kMaxEstimatedPasses);
   }
 
+  // Before the merged group has its anchors.
   std::optional<Rejection> check_size(const Summary& merged) const {
-    auto on_device = [&](const Read& read) { return graph_[read.node].device == merged.device; };
-    auto tensors = [&](const Summary& summary) {
-      return std::ranges::count_if(summary.reads, on_device) + std::ssize(summary.space.writes);
+    const int64_t reductions = std::ssize(first_.space.reductions) + std::ssize(second_.space.reductions);
+    const bool fits = merged.operations <= kMaxOperations && reductions <= kMaxReductions;
+    if (fits && std::ssize(merged.reads) + write_count() <= kMaxTensors) return std::nullopt;
+    auto read_tensors = [&](const Summary& summary) {
+      return std::ranges::count_if(summary.reads,
+                                   [&](const Read& read) { return graph_[read.node].device == merged.device; });
     };
+    const int64_t tensors = read_tensors(merged) + write_count();
     // One operation may be over the limit by itself, and can still take in what adds no tensor.
-    const int64_t most = std::max<int64_t>({kMaxTensors, tensors(first_), tensors(second_)});
-    const bool fits = merged.operations <= kMaxOperations && tensors(merged) <= most &&
-                      std::ssize(merged.space.reductions) <= kMaxReductions;
-    if (fits) return std::nullopt;
-    return Rejection{Reason::kTooLarge,
-                     {int64_t{merged.operations}, tensors(merged), std::ssize(merged.space.reductions)}};
+    const int64_t most = std::max<int64_t>({kMaxTensors, read_tensors(first_) + std::ssize(first_.space.writes),
+                                            read_tensors(second_) + std::ssize(second_.space.writes)});
+    if (fits && tensors <= most) return std::nullopt;
+    return Rejection{Reason::kTooLarge, {int64_t{merged.operations}, tensors, reductions}};
   }
 
   std::optional<Rejection> check_scatter(const Summary& merged) const {
+    if (!merged.updates) return std::nullopt;
     const Space& space = merged.space;
     for (const Anchor& write : space.writes) {
       if (is_scatter(write) && (space.writes.size() > 1 || !space.reductions.empty() || write.domain() != space.all()))
@@ -135,6 +159,7 @@ class Merger {
 
   // An input is updated in place only if each of its elements is read by the one thread that overwrites it.
   std::optional<Rejection> check_stores(const Summary& merged) const {
+    if (!merged.updates) return std::nullopt;
     for (const Anchor& write : merged.space.writes) {
       const NodeId target = is_kernel() ? store_target(write) : kNoNode;
       const Read* read = target == kNoNode ? nullptr : merged.find_read(target);
@@ -163,7 +188,8 @@ class Merger {
   const Summary& first_;
   const Summary& second_;
   Unifier unifier_;
-  bool broadcasts_ = false;  // the second reads a value of the first at several points
+  absl::InlinedVector<NodeId, 8> unwritten_;  // what the first writes only for the second; sorted
+  bool broadcasts_ = false;                   // the second reads a value of the first at several points
 };
 
 bool waits_for(const Graph& graph, const Summary& second, const Summary& first) {
@@ -171,7 +197,8 @@ bool waits_for(const Graph& graph, const Summary& second, const Summary& first) 
   auto overwrites = [&](const Anchor& write) {
     return graph[write.node].op == Op::kStore && first.find_read(graph[write.node].operands[0]) != nullptr;
   };
-  return std::ranges::any_of(first.space.writes, is_read) || std::ranges::any_of(second.space.writes, overwrites);
+  return std::ranges::any_of(first.space.writes, is_read) ||
+         (second.updates && std::ranges::any_of(second.space.writes, overwrites));
 }
 
 }  // namespace
@@ -181,8 +208,8 @@ double idle_us(const Gpu& gpu) {
   return launch_us(nothing, choose_mapping(nothing, gpu), gpu);
 }
 
-double packed_us(double one_us, double other_us, const Gpu& gpu) {
-  return std::max({one_us, other_us, one_us + other_us - idle_us(gpu)});
+double packed_us(const FusionContext& context, double one_us, double other_us) {
+  return std::max({one_us, other_us, one_us + other_us - context.idle_us});
 }
 
 std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second) {
@@ -210,7 +237,7 @@ std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Sum
     return Rejection{Reason::kUnprofitable, {fused_us, first.predicted_us + second.predicted_us}};
   // Independent kernels can share a launch without fusing, so they are not fused at the price of another launch.
   if (first.kind == Step::Kind::kKernel && !waits_for(context.graph, second, first)) {
-    const double packed = packed_us(first.predicted_us, second.predicted_us, context.gpu);
+    const double packed = packed_us(context, first.predicted_us, second.predicted_us);
     if (fused_us > packed + kLaunchUs / 2) return Rejection{Reason::kUnprofitable, {fused_us, packed}};
   }
   return outcome;

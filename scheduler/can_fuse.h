@@ -13,6 +13,7 @@ struct FusionContext {
   const Gpu& gpu;
   // For each node, the number of groups that read it from memory; an output counts as one more.
   std::span<const int> readers;
+  double idle_us;  // of `gpu`
 };
 
 struct Fusion {
@@ -30,7 +31,7 @@ std::variant<Fusion, Rejection> merge_summaries(const FusionContext& context, co
 // The time of a kernel that does next to nothing.
 double idle_us(const Gpu& gpu);
 // The time of two independent kernels that share a launch.
-double packed_us(double one_us, double other_us, const Gpu& gpu);
+double packed_us(const FusionContext& context, double one_us, double other_us);
 
 // The part of `can_fuse` that depends only on the kinds of step.
 std::optional<Rejection> check_kinds(const Graph& graph, const Summary& first, const Summary& second);

@@ -10,28 +10,47 @@ namespace {
 // Between neighbours in the order, so that groups can move in without renumbering the rest.
 constexpr int64_t kOrderGap = int64_t{1} << 36;
 
+Traits traits_of(const Graph& graph, NodeId id, bool in_kernel) {
+  const Node& node = graph[id];
+  const bool anchored = node.kind() == OpKind::kReduction || node.kind() == OpKind::kScatter || node.op == Op::kBarrier;
+  // The copy of a read could come after the store that the original precedes.
+  auto is_overwritten = [&](NodeId operand) {
+    return graph[graph.base(operand)].op == Op::kInput && graph.store_into(graph.base(operand)) != kNoNode;
+  };
+  return {.elements = node.type.elements().hint(),
+          .element_bytes = static_cast<uint8_t>(node.device.is_host() ? 0 : size_of(node.type.dtype)),
+          .in_kernel = in_kernel,
+          .recomputable = in_kernel && !anchored && std::ranges::none_of(node.operands, is_overwritten)};
+}
+
 }  // namespace
 
 Groups::Groups(const Graph& graph, const Gpu& gpu)
-    : graph_(graph), gpu_(gpu), first_owners_(graph.size(), kNoGroup), readers_(graph.size()), exposed_(graph.size()) {
-  for (NodeId id = 0; id < graph.size(); ++id) alive_ += step_kind(graph, id) ? 1 : 0;
-  groups_.reserve(alive_);
+    : graph_(graph),
+      gpu_(gpu),
+      idle_us_(idle_us(gpu)),
+      first_owners_(graph.size(), kNoGroup),
+      readers_(graph.size()),
+      traits_(graph.size()) {
   for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto kind = step_kind(graph, id);
+    traits_[id] = traits_of(graph, id, kind == Step::Kind::kKernel);
     if (graph[id].op == Op::kResult) {
       first_owners_[id] = first_owners_[graph[id].operands[0]];
-      groups_[first_owners_[id]].members.push_back(id);
-    } else if (step_kind(graph, id)) {
-      first_owners_[id] = size();
-      groups_.push_back({.summary = summarize(graph, id, gpu), .members = {id}, .order = (id + 1) * kOrderGap});
-      for (const Read& read : groups_.back().summary.reads) {
+      groups_[first_owners_[id]]->members.push_back(id);
+    } else if (kind) {
+      first_owners_[id] = alive_++;
+      groups_.push_back(std::make_unique<Group>(
+          Group{.summary = summarize(graph, id, gpu), .members = {id}, .order = (id + 1) * kOrderGap}));
+      for (const Read& read : groups_.back()->summary.reads) {
         ++readers_[read.node];
-        if (groups_.back().summary.kind != Step::Kind::kKernel) exposed_[read.node] = true;
+        if (kind != Step::Kind::kKernel) traits_[read.node].exposed = true;
       }
     }
   }
   for (NodeId output : graph.outputs()) {
     ++readers_[graph.base(output)];
-    exposed_[graph.base(output)] = true;
+    traits_[graph.base(output)].exposed = true;
   }
   parents_.resize(groups_.size());
   std::iota(parents_.begin(), parents_.end(), 0);
@@ -41,7 +60,8 @@ Groups::Groups(const Graph& graph, const Gpu& gpu)
 
 void Groups::order_effects() {
   NodeId last_library = kNoNode;
-  for (Group& group : groups_) {
+  for (GroupId id = 0; id < size(); ++id) {
+    Group& group = *groups_[id];
     const NodeId node = group.members.front();
     if (group.summary.kind == Step::Kind::kLibrary) {
       if (last_library != kNoNode) group.follows.push_back({last_library, node, Edge::Kind::kOrder});
@@ -50,7 +70,7 @@ void Groups::order_effects() {
     for (const Read& read : group.summary.reads) {
       const NodeId store = graph_[read.node].op == Op::kInput ? graph_.store_into(read.node) : kNoNode;
       if (store == kNoNode) continue;
-      Group& writer = groups_[first_owners_[store]];
+      Group& writer = *groups_[first_owners_[store]];
       writer.follows.push_back({node, store, Edge::Kind::kOrder});
       writer.order = std::max(writer.order, group.order + kOrderGap / 2);
     }
@@ -65,13 +85,13 @@ GroupId Groups::find(GroupId id) const {
 GroupId Groups::owner(NodeId node) const {
   if (first_owners_[node] == kNoGroup) return kNoGroup;
   const GroupId id = find(first_owners_[node]);
-  return groups_[id].alive ? id : kNoGroup;
+  return is_alive(id) ? id : kNoGroup;
 }
 
 std::vector<GroupId> Groups::in_order() const {
   std::vector<std::pair<int64_t, GroupId>> keyed;
   for (GroupId id = 0; id < size(); ++id) {
-    if (groups_[id].alive) keyed.emplace_back(groups_[id].order, id);
+    if (is_alive(id)) keyed.emplace_back(groups_[id]->order, id);
   }
   std::ranges::sort(keyed);
   std::vector<GroupId> ids;
@@ -81,7 +101,7 @@ std::vector<GroupId> Groups::in_order() const {
 }
 
 std::vector<NodeId> Groups::sorted_members(GroupId id) const {
-  std::vector<NodeId> members = groups_[id].members;
+  std::vector<NodeId> members = groups_[id]->members;
   std::ranges::sort(members);
   members.erase(std::unique(members.begin(), members.end()), members.end());
   return members;
@@ -102,7 +122,7 @@ void Groups::index_spine(std::span<const GroupId> order) {
       edges.emplace_back(other, id);
       if (paths[other].length > path.length) path = {paths[other].length, other};
     });
-    path.length += groups_[id].summary.kind == Step::Kind::kLibrary ? size() : 1;
+    path.length += groups_[id]->summary.kind == Step::Kind::kLibrary ? size() : 1;
     if (last == kNoGroup || path.length > paths[last].length) last = id;
   }
   spine_.clear();
@@ -142,7 +162,7 @@ std::optional<NodeId> Groups::between(GroupId first, GroupId second) {
   auto search_from = [&](GroupId id) {
     for_each_predecessor(id, [&](GroupId other, Edge edge) {
       if (other == first && id != second && !found) found = edge.consumer;
-      if (groups_[other].order <= groups_[first].order || visits_[other] == search_) return;
+      if (groups_[other]->order <= groups_[first]->order || visits_[other] == search_) return;
       visits_[other] = search_;
       ancestors_.push_back(other);
     });
@@ -154,27 +174,27 @@ std::optional<NodeId> Groups::between(GroupId first, GroupId second) {
 
 // The merged group takes the place of `first`, so what else it waits for moves ahead of that, if there is room.
 bool Groups::try_move_before(GroupId first, GroupId second) {
-  const int64_t high = groups_[first].order;
+  const int64_t high = groups_[first]->order;
   int64_t low = high - kOrderGap;
   auto raise_low = [&](GroupId other, Edge) {
-    if (other != first && visits_[other] != search_) low = std::max(low, groups_[other].order);
+    if (other != first && visits_[other] != search_) low = std::max(low, groups_[other]->order);
   };
   for_each_predecessor(second, raise_low);
   for (GroupId id : ancestors_) for_each_predecessor(id, raise_low);
   const int64_t gap = (high - low) / (std::ssize(ancestors_) + 1);
   if (gap == 0) return false;
-  std::ranges::sort(ancestors_, {}, [&](GroupId id) { return std::pair(groups_[id].order, id); });
+  std::ranges::sort(ancestors_, {}, [&](GroupId id) { return std::pair(groups_[id]->order, id); });
   for (size_t place = 0; place < ancestors_.size(); ++place)
-    groups_[ancestors_[place]].order = low + gap * (static_cast<int64_t>(place) + 1);
+    groups_[ancestors_[place]]->order = low + gap * (static_cast<int64_t>(place) + 1);
   return true;
 }
 
 void Groups::merge(GroupId first, GroupId second, Summary merged) {
-  Group& kept = groups_[first];
-  Group& gone = groups_[second];
+  Group& kept = *groups_[first];
+  Group& gone = *groups_[second];
   if (!try_move_before(first, second)) {
     int64_t order = 0;
-    for (GroupId id : in_order()) groups_[id].order = order += kOrderGap;
+    for (GroupId id : in_order()) groups_[id]->order = order += kOrderGap;
     between(first, second);
     expect(try_move_before(first, second), "a renumbered order has room");
   }
@@ -191,7 +211,7 @@ void Groups::merge(GroupId first, GroupId second, Summary merged) {
   kept.summary = std::move(merged);
   reaches_[first] = {std::max(reaches_[first].last_before, reaches_[second].last_before),
                      std::min(reaches_[first].first_after, reaches_[second].first_after)};
-  gone = {.alive = false};
+  groups_[second].reset();
   parents_[second] = first;
   --alive_;
 }
@@ -199,23 +219,24 @@ void Groups::merge(GroupId first, GroupId second, Summary merged) {
 void Groups::replace(GroupId id, std::vector<NodeId> members, Summary summary) {
   std::vector<NodeId> unread;
   auto install = [&](GroupId target, std::vector<NodeId> new_members, Summary new_summary) {
-    Group& group = groups_[target];
+    Group& group = *groups_[target];
     for (const Read& read : new_summary.reads) ++readers_[read.node];
     for (const Read& read : group.summary.reads) {
       if (--readers_[read.node] == 0) unread.push_back(read.node);
     }
     group.members = std::move(new_members);
     group.summary = std::move(new_summary);
-    group.alive = !group.members.empty();
-    alive_ -= group.alive ? 0 : 1;
+    if (!group.members.empty()) return;
+    groups_[target].reset();
+    --alive_;
   };
   install(id, std::move(members), std::move(summary));
   while (!unread.empty()) {
     const NodeId node = unread.back();
     unread.pop_back();
     const GroupId producer = owner(node);
-    if (producer == kNoGroup || readers_[node] > 0 || groups_[producer].summary.kind != Step::Kind::kKernel) continue;
-    Summary rest = groups_[producer].summary;
+    if (producer == kNoGroup || readers_[node] > 0 || groups_[producer]->summary.kind != Step::Kind::kKernel) continue;
+    Summary rest = groups_[producer]->summary;
     auto& writes = rest.space.writes;
     writes.erase(std::remove_if(writes.begin(), writes.end(), [&](const Anchor& write) { return write.node == node; }),
                  writes.end());

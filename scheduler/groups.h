@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -43,7 +44,15 @@ struct Group {
   std::vector<NodeId> members;  // in any order, and perhaps repeated
   std::vector<Edge> follows;    // a store follows the readers of its target, and a library call the one before it
   int64_t order = 0;            // grows along every edge
-  bool alive = true;
+};
+
+// What recomputation asks about a node, again and again.
+struct Traits {
+  int64_t elements = 0;
+  uint8_t element_bytes = 0;  // on a GPU
+  bool in_kernel = false;
+  bool recomputable = false;
+  bool exposed = false;  // it is in memory whatever the kernels do, for an output or for a step of another kind
 };
 
 // The graph's operations, as groups that merge. It starts with one group for each, and stays free of cycles.
@@ -52,13 +61,17 @@ class Groups {
   Groups(const Graph& graph, const Gpu& gpu);
 
   const Graph& graph() const { return graph_; }
-  FusionContext context() const { return {graph_, gpu_, readers_}; }
-  const Group& operator[](GroupId id) const { return groups_[id]; }
+  FusionContext context() const { return {graph_, gpu_, readers_, idle_us_}; }
+  // A group lives until it merges into another, or until nothing needs it.
+  bool is_alive(GroupId id) const { return groups_[id] != nullptr; }
+  const Group& operator[](GroupId id) const { return *groups_[id]; }
   GroupId size() const { return static_cast<GroupId>(groups_.size()); }
   int alive() const { return alive_; }
   // The living groups, each after those that it waits for.
   std::vector<GroupId> in_order() const;
-  bool precedes(GroupId a, GroupId b) const { return std::pair(groups_[a].order, a) < std::pair(groups_[b].order, b); }
+  bool precedes(GroupId a, GroupId b) const {
+    return std::pair(groups_[a]->order, a) < std::pair(groups_[b]->order, b);
+  }
   std::vector<NodeId> sorted_members(GroupId id) const;
 
   // The group that `id` has become part of.
@@ -67,7 +80,7 @@ class Groups {
   GroupId owner(NodeId node) const;
 
   // One of a living group's own operations, to stand for it.
-  NodeId name_node(GroupId id) const { return groups_[id].summary.space.writes.front().node; }
+  NodeId name_node(GroupId id) const { return groups_[id]->summary.space.writes.front().node; }
   Edge sibling_edge(GroupId first, GroupId second) const {
     return {name_node(first), name_node(second), Edge::Kind::kSibling};
   }
@@ -76,8 +89,7 @@ class Groups {
     return edge.kind == Edge::Kind::kOrder && graph_[edge.consumer].op == Op::kExtern;
   }
 
-  // Whether a value is in memory whatever the kernels do, for an output or for a step of another kind.
-  bool is_exposed(NodeId node) const { return exposed_[node]; }
+  const Traits& traits(NodeId node) const { return traits_[node]; }
 
   template <class Visit>
   void for_each_predecessor(GroupId id, Visit visit) const {
@@ -85,8 +97,8 @@ class Groups {
       const GroupId other = owner(edge.producer);
       if (other != kNoGroup && other != id) visit(other, edge);
     };
-    for (const Read& read : groups_[id].summary.reads) follow({read.node, read.reader});
-    for (const Edge& edge : groups_[id].follows) follow(edge);
+    for (const Read& read : groups_[id]->summary.reads) follow({read.node, read.reader});
+    for (const Edge& edge : groups_[id]->follows) follow(edge);
   }
 
   // Lets `between` answer without a search where a part of the spine lies between two groups. The spine is the longest
@@ -106,11 +118,12 @@ class Groups {
 
   const Graph& graph_;
   const Gpu& gpu_;
-  std::vector<Group> groups_;
+  double idle_us_;
+  std::vector<std::unique_ptr<Group>> groups_;  // the plans take the memory of those that are gone
   mutable std::vector<GroupId> parents_;
   std::vector<GroupId> first_owners_;
   std::vector<int> readers_;
-  std::vector<bool> exposed_;
+  std::vector<Traits> traits_;
   int alive_ = 0;
 
   // Positions on the spine: the last that a group waits for, and the first that waits for it.

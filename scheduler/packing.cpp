@@ -59,7 +59,7 @@ class Packer {
         liveness_(groups, order),
         sequence_(order_for_memory(groups, order, liveness_)),
         entries_(groups.size()),
-        long_us_(kLongFactor * idle_us(groups.context().gpu)),
+        long_us_(kLongFactor * groups.context().idle_us),
         allowance_(memory_allowance(groups.graph())),
         room_(allowance_) {
     for (int place = 0; place < std::ssize(sequence_); ++place) describe(place);

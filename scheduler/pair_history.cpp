@@ -31,7 +31,8 @@ void PairHistory::update_holders(int side, Joining how, const Pair& pair) {
     if (std::erase(holders, pair.second) > 0 && !contains(holders, pair.first)) holders.push_back(pair.first);
   } else {
     if (!contains(holders, pair.second)) holders.push_back(pair.second);
-    std::erase_if(holders, [&](GroupId id) { return !contains(groups_[id].members, nodes_[side]); });
+    std::erase_if(holders,
+                  [&](GroupId id) { return !groups_.is_alive(id) || !contains(groups_[id].members, nodes_[side]); });
   }
 }
 

@@ -11,7 +11,7 @@ namespace fuser {
 struct Recomputation {
   std::vector<NodeId> members;
   Summary summary;
-  double saving_us;
+  double saving_us = 0;
 };
 
 // The best way for kernel `id` to do without reading `value`, if any saves time. `settled` says that the groups have

@@ -151,7 +151,7 @@ class Rounds {
   }
 
   void try_recomputing(GroupId id, Edge names, bool settled) {
-    auto recomputation = groups_[id].alive ? plan_recomputation(groups_, id, names.producer, settled) : std::nullopt;
+    auto recomputation = groups_.is_alive(id) ? plan_recomputation(groups_, id, names.producer, settled) : std::nullopt;
     if (!recomputation) return;
     const Pair pair{groups_.owner(names.producer), id, names, recomputation->saving_us};
     groups_.replace(id, std::move(recomputation->members), std::move(recomputation->summary));
@@ -162,6 +162,7 @@ class Rounds {
   void recompute_misplaced_reads() {
     std::vector<Edge> misplaced;
     for (GroupId id = groups_.size(); id-- > 0;) {
+      if (!groups_.is_alive(id)) continue;
       misplaced.clear();
       for (const Read& read : groups_[id].summary.reads) {
         if (!read.aligned) misplaced.push_back({read.node, read.reader});

@@ -65,7 +65,7 @@ Step make_step(const Groups& groups, const Pack& pack, const FusionResult& fusio
       step.plans.push_back(plan);
       step.bytes += plan->bytes;
     } else {
-      step.bytes += group.summary.read_bytes() + group.summary.written_bytes(graph);
+      step.bytes += group.summary.read_bytes() + group.summary.written_bytes;
       step.predicted_us += group.summary.predicted_us;
     }
   }

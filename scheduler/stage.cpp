@@ -139,6 +139,9 @@ class StageBinder {
   void plan_accesses() {
     Body& body = stage_.body;
     const int last_phase = std::max(stage_.work.passes - 1, 0);
+    body.values.shrink_to_fit();
+    stage_.loads.reserve(body.values.size());
+    stage_.stores.reserve(body.stores.size());
     for (const Value& value : body.values) {
       const bool loads = value.kind == Value::Kind::kLoad;
       stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask, true) : Access());
@@ -154,7 +157,7 @@ class StageBinder {
       const int phase = std::max(stage_.phases[store.value], body.buffers[store.buffer].read ? last_phase : 0);
       stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask, false), once, phase});
     }
-    body.stores.clear();
+    body.stores = std::vector<Store>();
   }
 
   const Space& space_;

@@ -24,22 +24,58 @@ std::optional<Axes> as_digits(const IndexAlgebra& algebra, Index index, const Sp
   return axes;
 }
 
-// Most operations read whole operands in their own order, or scalars, which takes no lowering to see.
+// For each dim of a pointwise operation, a bit for each operand that runs along it; nullopt if that takes lowering.
+std::optional<Dims> operands_along(const Graph& graph, const Node& node, std::span<const NodeId> operands) {
+  Dims along(node.type.rank());
+  for (size_t position = 0; position < operands.size(); ++position) {
+    const Extents& shape = graph[operands[position]].type.shape;
+    if (graph.is_view(operands[position])) return std::nullopt;
+    for (size_t dim = along.size() - shape.size(), own = 0; own < shape.size(); ++dim, ++own) {
+      if (shape[own] == 1) continue;
+      if (shape[own] != node.type.shape[dim]) return std::nullopt;
+      along[dim] |= 1 << position;
+    }
+  }
+  return along;
+}
+
+// Most operations read whole operands in their own order, which takes no lowering to see.
 bool summarize_plain(const Graph& graph, NodeId id, Summary& summary) {
   const Node& node = graph[id];
+  Space& space = summary.space;
+  auto add_read = [&](NodeId operand, Axes axes) {
+    const Node& source = graph[operand];
+    if (source.op == Op::kLiteral) return;
+    summary.add_read(graph, {operand, id, true, std::move(axes), source.device.is_host() ? 0 : source.type.bytes()});
+  };
+  summary.instructions = static_cast<double>(space.count(space.all()).hint()) * info(node.op).cost;
+  if (node.kind() == OpKind::kReduction && !graph.is_view(node.operands[0])) {
+    add_read(node.operands[0], axes_in(space.all()));
+    return true;
+  }
   if (node.kind() != OpKind::kPointwise && node.op != Op::kStore) return false;
   const auto operands = std::span(node.operands).subspan(node.op == Op::kStore ? 1 : 0);
-  for (NodeId operand : operands) {
-    const TensorType& type = graph[operand].type;
-    if (graph.is_view(operand) || (type.rank() > 0 && type.shape != node.type.shape)) return false;
+  const auto along = operands_along(graph, node, operands);
+  if (!along) return false;
+  // Neighbouring dims that have the same operands share an axis.
+  Dims axis_operands;
+  space.extents.clear();
+  for (int dim = 0; dim < node.type.rank(); ++dim) {
+    if (node.type.shape[dim] == 1) continue;
+    if (axis_operands.empty() || axis_operands.back() != (*along)[dim]) {
+      axis_operands.push_back((*along)[dim]);
+      space.extents.push_back(1);
+    }
+    space.extents.back() = space.extents.back() * node.type.shape[dim];
   }
-  for (NodeId operand : operands) {
-    const Node& source = graph[operand];
-    if (source.op == Op::kLiteral) continue;
-    const Axes axes = source.type.rank() == 0 ? Axes() : summary.space.writes[0].axes;
-    summary.add_read(graph, {operand, id, true, axes, source.device.is_host() ? 0 : source.type.bytes()});
+  space.writes[0].axes = axes_in(space.all());
+  for (size_t position = 0; position < operands.size(); ++position) {
+    Axes axes;
+    for (size_t axis = 0; axis < axis_operands.size(); ++axis) {
+      if ((axis_operands[axis] >> position & 1) != 0) axes.push_back(axis);
+    }
+    add_read(operands[position], std::move(axes));
   }
-  summary.instructions = static_cast<double>(node.type.elements().hint()) * info(node.op).cost;
   return true;
 }
 
@@ -133,7 +169,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   work.element_bytes = widest;
   work.stageable_bytes = work.streamed_bytes;
   work.read_bytes = static_cast<double>(summary.read_bytes());
-  work.written_bytes = static_cast<double>(summary.written_bytes(graph));
+  work.written_bytes = static_cast<double>(summary.written_bytes);
   work.instructions = summary.instructions / static_cast<double>(points);
   return work;
 }
@@ -167,12 +203,6 @@ int64_t Summary::read_bytes() const {
   return bytes;
 }
 
-int64_t Summary::written_bytes(const Graph& graph) const {
-  int64_t bytes = 0;
-  for (const Anchor& write : space.writes) bytes += graph[write.node].type.bytes();
-  return bytes;
-}
-
 std::optional<Step::Kind> step_kind(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.op == Op::kExtern) return Step::Kind::kLibrary;
@@ -187,7 +217,10 @@ std::optional<Step::Kind> step_kind(const Graph& graph, NodeId id) {
 
 Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
   const Node& node = graph[id];
-  Summary summary{.kind = *step_kind(graph, id), .device = node.device};
+  Summary summary{.kind = *step_kind(graph, id),
+                  .device = node.device,
+                  .updates = node.op == Op::kStore || node.kind() == OpKind::kScatter,
+                  .written_bytes = node.type.bytes()};
   if (summary.kind == Step::Kind::kKernel) {
     summary.space = space_of(graph, id);
     summary.passes = node.kind() == OpKind::kReduction ? 1 : 0;
@@ -208,6 +241,8 @@ void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gp
   std::erase_if(summary.space.reductions,
                 [&](const Anchor& anchor) { return !std::ranges::binary_search(members, anchor.node); });
   if (summary.space.reductions.empty()) summary.passes = 0;
+  summary.written_bytes = 0;
+  for (const Anchor& write : summary.space.writes) summary.written_bytes += graph[write.node].type.bytes();
   trace_reads(graph, members, summary);
   summary.predicted_us = predict_us(graph, summary, gpu);
 }

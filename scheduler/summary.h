@@ -34,7 +34,9 @@ struct Summary {
   Space space;                         // only `writes` has a meaning outside a kernel
   absl::InlinedVector<Read, 2> reads;  // by node
   int operations = 1;
-  int passes = 0;           // as in Work
+  int passes = 0;        // as in Work
+  bool updates = false;  // one of its writes may be a store or a scatter
+  int64_t written_bytes = 0;
   double instructions = 0;  // in all
   double predicted_us = 0;
 
@@ -42,7 +44,6 @@ struct Summary {
   const Read* find_read(NodeId node) const;
   const Anchor* find_write(NodeId node) const;
   int64_t read_bytes() const;
-  int64_t written_bytes(const Graph& graph) const;
 };
 
 // The kind of step that a node runs in; nullopt for one that takes no work, or that is a `result`.

@@ -78,10 +78,18 @@ bool Unifier::close() {
     axes_[axis].number = static_cast<int>(extents_.size());
     extents_.push_back(axes_[axis].extent);
   }
+  for (int axis = 0; axis < first_count_ + second_count_; ++axis) {
+    const Axis* same = &axes_[axis];
+    if (same->outer >= 0 && same->inner < 0) same = &axes_[same->outer];
+    const bool is_first = axis < first_count_;
+    if (same->outer >= 0 || same->number != (is_first ? axis : axis - first_count_))
+      renumbered_ |= is_first ? kFirst : kSecond;
+  }
   return std::ssize(extents_) <= kMaxAxes;
 }
 
 Axes Unifier::translate(const Axes& axes, Side side) const {
+  if ((renumbered_ & side) == 0) return axes;
   Axes translated;
   for (int axis : leaves_of(axes, side)) translated.push_back(axes_[axis].number);
   return translated;

@@ -42,6 +42,7 @@ class Unifier {
   int first_count_;
   int second_count_;
   Extents extents_;
+  int renumbered_ = 0;  // the sides whose axes are not the joint space's as they stand
 };
 
 }  // namespace fuser

@@ -26,10 +26,13 @@ std::optional<Gpu> chosen_gpu(const GraphOptions& options) {
 
 Schedule load_schedule(const GraphOptions& options) {
   const Gpu gpu = chosen_gpu(options).value_or(find_gpu("h100"));
-  const Graph graph = load_graph(options.file);
-  Binding binding = usual_binding(graph);
-  set_dims(options, graph, binding);
-  return make_schedule(specialize(graph, binding, /*symbolic=*/true), gpu, options.schedule);
+  auto specialized = [&] {
+    const Graph graph = load_graph(options.file);
+    Binding binding = usual_binding(graph);
+    set_dims(options, graph, binding);
+    return specialize(graph, binding, /*symbolic=*/true);
+  };
+  return make_schedule(specialized(), gpu, options.schedule);
 }
 
 }  // namespace fuser::tools

@@ -66,6 +66,22 @@ TEST(Fusion, AValueReadThroughASliceIsRecomputed) {
   EXPECT_THAT(kernels_of(schedule), ElementsAre("scaled left right y"));
 }
 
+TEST(Fusion, TheGradientOfASplitIsOneKernel) {
+  const Schedule schedule = schedule_from(R"(
+    both = input(bf16[8192, 4096], cuda:0)
+    gradient = input(bf16[8192, 2048], cuda:0)
+    gate = slice(both, dim=1, stop=2048)
+    up = slice(both, dim=1, start=2048)
+    open = sigmoid(gate)
+    d_up = mul(gradient, open)
+    scaled = mul(d_up, up)
+    closed = sub(1, open)
+    d_gate = mul(scaled, closed)
+    d_both = cat(d_gate, d_up, dim=1)
+    output(d_both))");
+  EXPECT_THAT(kernels_of(schedule), SizeIs(1));
+}
+
 TEST(Fusion, IndependentKernelsShareALaunch) {
   const Schedule schedule = schedule_from(R"(
     p = input(f32[100], cuda:0)

@@ -21,7 +21,7 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
 double together_us(const Groups& groups, Step::Kind kind, double one_us, double other_us) {
   return kind == Step::Kind::kHost ? one_us + other_us - kHostOperationUs
-                                   : packed_us(one_us, other_us, groups.context().gpu);
+                                   : packed_us(groups.context(), one_us, other_us);
 }
 
 // Tries every set of operations as a kernel, in every order of merging, and every sequence of such sets. It may pack
@@ -77,7 +77,8 @@ class Search {
     for (const Entry* side : {&early, &late}) {
       for (const Read& read : side->kernel->reads) ++readers[read.node];
     }
-    const auto outcome = merge_summaries({context.graph, context.gpu, readers}, *early.kernel, *late.kernel);
+    const auto outcome =
+        merge_summaries({context.graph, context.gpu, readers, context.idle_us}, *early.kernel, *late.kernel);
     if (const auto* fusion = std::get_if<Fusion>(&outcome)) consider(entry, fusion->merged);
   }
 
