@@ -158,6 +158,8 @@ FORWARD_ONLY = {
         whole.cumprod(2),
         channel.cumprod(0),
     ),
+    "masked_scatter": lambda x, y, mask: x.masked_scatter(mask, y.mT),
+    "decimals": lambda x: (x.round(decimals=2), (x * 100).round(decimals=-1)),
     "larger_source": lambda matrix, x, index: matrix.scatter_add(0, index[:, :3], x[0]),
     "narrow_scatter": lambda small, mask, index: (
         small.index_add(0, index[0], small[1:] * 60),

@@ -16,7 +16,7 @@ _ACTIVATIONS = """
 """
 _ARITHMETIC = """
     deg2rad rad2deg heaviside isneginf isposinf logaddexp logaddexp2 logit logit_backward nan_to_num sinc
-    special_entr special_xlog1py xlogy addr linalg_cross
+    special_entr special_xlog1py xlogy addr linalg_cross mvlgamma
 """
 _REDUCTIONS = "count_nonzero dist dot logsumexp nansum norm _weight_norm_interface"
 _LOSSES = """
@@ -28,7 +28,8 @@ _MOVEMENT = """
     replication_pad1d replication_pad2d replication_pad3d roll rot90 tril triu upsample_nearest1d upsample_nearest2d
     upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d _reshape_alias _unsafe_masked_index
-    block_diag diag_embed im2col linspace logspace narrow_copy split_with_sizes_copy take
+    block_diag diag_embed im2col linspace logspace narrow_copy split_with_sizes_copy take grid_sampler_2d
+    _unsafe_masked_index_put_accumulate
 """
 _NORMS = "cudnn_batch_norm cudnn_batch_norm_backward renorm"
 # Taken apart, these let the partition save a row's statistics in the place of the whole result.

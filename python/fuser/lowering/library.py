@@ -17,7 +17,7 @@ from fuser.lowering.value import Value
 
 # A library does these and the collectives best, so they are no gap of ours.
 _EXPECTED = re.compile(
-    r"aten\.(_?(add|b|badd|addb|int_|scaled_|grouped_)?mm|(add)?mv|_?convolution(_backward)?|_\w*attention\w*)\."
+    r"aten\.(_?(add|b|baddb|addb|int_|scaled_|grouped_)?mm|(add)?mv|_?convolution(_backward)?|_\w*attention\w*)\."
     r"|_c10d_functional\w*\."
 )
 

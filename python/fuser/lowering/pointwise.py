@@ -159,6 +159,12 @@ def isfinite(x: Value) -> Value:
     return apply("abs", x) < math.inf
 
 
+@formula(aten.round.decimals)
+def round_to_decimals(x: Value, decimals: int) -> Value:
+    scale = 10.0 ** abs(decimals)
+    return apply("round", x * scale) / scale if decimals >= 0 else apply("round", x / scale) * scale
+
+
 @formula(aten.frac)
 def frac(x: Value) -> Value:
     return x - apply("trunc", x)

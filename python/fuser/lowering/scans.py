@@ -1,12 +1,12 @@
-"""Rules for cumulative sums and products. Each position reduces a masked copy of its own short chunk."""
+"""Rules that need a cumulative sum or product. Each position reduces a masked copy of its own short chunk."""
 
 import functools
 import math
 
 import torch
 
-from fuser.lowering.rules import Result, aten, rule_with_result
-from fuser.lowering.scalars import ceil_divide
+from fuser.lowering.rules import Result, aten, rule, rule_with_result
+from fuser.lowering.scalars import UnsupportedError, ceil_divide
 from fuser.lowering.value import Value, apply, where
 
 _CHUNK = 32
@@ -41,6 +41,16 @@ def _scan(op: str, x: Value, axis: int, inclusive: bool = True, level: int = 0) 
 def _cumulative(op: str, result: Result, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
     x = x.to(result.dtype)
     return x if x.rank == 0 or 0 in x.shape else _scan(op, x.widened(), x.axis(dim))
+
+
+@rule(aten.masked_scatter.default)
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    if 0 in source.shape or 0 in x.shape:
+        raise UnsupportedError("an operand is empty")
+    mask = mask.expand(x.shape).reshape([math.prod(x.shape)])
+    positions = where(mask, _scan("sum", mask.to(torch.int64), 0, inclusive=False), 0)
+    taken = source.reshape([math.prod(source.shape)]).gather(0, positions)
+    return where(mask.reshape(x.shape), taken.reshape(x.shape), x)
 
 
 rule_with_result(aten.cumsum.default)(functools.partial(_cumulative, "sum"))
