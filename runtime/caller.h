@@ -13,6 +13,12 @@ struct Argument {
   DType dtype;
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;  // in elements
+
+  // No kernel can read such memory, which a mapped file may give.
+  bool splits_elements() const {
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    return address % sizeof(int64_t) != 0 && dtype != DType::kOpaque && address % size_of(dtype) != 0;
+  }
 };
 
 // A tensor in the memory of a slot. A call's slots are numbered from 0, and the first ones are its inputs.

@@ -182,6 +182,7 @@ Executable::Fit Executable::fit(size_t position, const Argument& input, std::spa
   }
   if (is_empty) return Fit::kFits;
   if (strides_differ) return Fit::kStrides;
+  if (input.splits_elements()) return Fit::kAlignment;
   return place.device.is_host() || place.rank == 0 || is_aligned(input) != misaligned_[position] ? Fit::kFits
                                                                                                  : Fit::kAlignment;
 }

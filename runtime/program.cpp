@@ -44,6 +44,9 @@ void verify_inputs(const Graph& graph, std::span<const int64_t> dims, std::span<
       refuse_at(node.location,
                 fmt::format("{} is declared {}, and the call gives {}", node.name, declared.text(), given.text()));
     }
+    if (inputs[position].splits_elements())
+      refuse_at(node.location,
+                fmt::format("the address of {} is no multiple of its elements' size; pass a copy", node.name));
   }
 }
 

@@ -37,6 +37,10 @@ class Call final : public Caller {
       const bool opaque = graph[graph.inputs()[inputs_.size()]].type.dtype == DType::kOpaque;
       slots_.push_back({boxed_ && !opaque ? torch_.resolved(source(input)) : nb::borrow(source(input)), true});
       inputs_.push_back(opaque ? Argument{nullptr, DType::kOpaque} : torch_.describe(slots_.back().tensor));
+      if (inputs_.back().splits_elements() && graph.store_into(graph.inputs()[inputs_.size() - 1]) == kNoNode) {
+        slots_.back().tensor = torch_.restrided(slots_.back().tensor, inputs_.back().strides);
+        inputs_.back() = torch_.describe(slots_.back().tensor);
+      }
     }
     for (int dim : function_.dims) dims_.push_back(nb::cast<int64_t>(source(dim)));
   }
@@ -77,7 +81,7 @@ class Call final : public Caller {
     for (size_t input = 0; input < inputs_.size(); ++input) {
       const int position = function_.inputs[input];
       const nb::handle tensor = slots_[input].tensor;
-      if (!tensor.is(source(position))) return nb::str("an input is a negative view");
+      if (!tensor.is(source(position))) return nb::str("an input is a negative view, or lies at an odd address");
       if (static_cast<size_t>(position) >= count || tensor.is_none()) continue;
       const Argument found = inputs_[input].dtype == DType::kOpaque ? torch_.describe(tensor) : inputs_[input];
       addresses[position] = reinterpret_cast<int64_t>(found.data);

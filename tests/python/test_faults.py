@@ -34,6 +34,14 @@ def test_a_saved_tensor_is_freed_at_its_last_use(device):
     assert alive[-1] == [False, False]
 
 
+def test_an_input_between_two_elements_is_copied_or_refused():
+    x = torch.frombuffer(bytearray(35), dtype=torch.float32, offset=3).fill_(2)
+    settings = {"options": {"executor": "emulator"}}
+    assert compile_with_fuser(lambda x: x + 1, **settings)(x).tolist() == [3] * 8
+    with pytest.raises(fuser.InputError, match="the address of x"):
+        compile_with_fuser(lambda x: x.add_(1), **settings)(x)
+
+
 def test_running_out_of_memory_leaves_the_program_usable(device, monkeypatch):
     def fn(x, count):
         return x.sin().repeat(count, 1)
