@@ -1,7 +1,10 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "ir/graph.h"
 
@@ -50,6 +53,8 @@ class Caller {
   // bytes, and writes its address to `addresses`. `indices` has each one's `index=`, or -1 for the node's own result.
   virtual void call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
                             std::span<const int> indices, std::span<void*> addresses) = 0;
+  // Must call `launch`, which starts a kernel. The label has the names of its values, for the caller's profiler.
+  virtual void run_kernel(const std::string& /*label*/, absl::FunctionRef<void()> launch) { launch(); }
   // Comes last, once for each output, in order.
   virtual void deliver(const Placed& output) = 0;
 };

@@ -1,5 +1,8 @@
 #include "runtime/executable.h"
 
+#include <absl/cleanup/cleanup.h>
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 
 #include "ir/reference.h"
@@ -42,8 +45,12 @@ class Call {
 
   void operator()(const RunKernel& kernel) {
     auto launch = [&] {
+      nvtxRangePushA(kernel.label.c_str());
+      const absl::Cleanup end_range = [] { nvtxRangePop(); };
       try {
-        for (const Launch& each : kernel.launches) start(each);
+        caller_.run_kernel(kernel.label, [&] {
+          for (const Launch& each : kernel.launches) start(each);
+        });
       } catch (const InternalError& error) {
         throw KernelError(error.what(), kernel.step);
       }

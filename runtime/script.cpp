@@ -180,7 +180,7 @@ class ScriptWriter {
   // A kernel's scratch buffers are parts of one allocation.
   void write_kernel(size_t number, const KernelSource& kernel, Functions::const_iterator& function) {
     const Step& step = schedule_.steps[number];
-    RunKernel run{number, memory_of(graph_, kernel)};
+    RunKernel run{number, step_label(graph_, step), memory_of(graph_, kernel)};
     std::vector<Extent> offsets = {0};
     for (Extent bytes : kernel.scratch_bytes) offsets.push_back(offsets.back() + aligned(bytes));
     const Home scratch = kernel.scratch_bytes.empty() ? Home() : reserve(offsets.back(), step.device);

@@ -43,6 +43,7 @@ struct Launch {
 
 struct RunKernel {
   size_t step;
+  std::string label;
   std::vector<NodeId> memory;
   std::vector<Launch> launches;
 };

@@ -123,6 +123,10 @@ class Call final : public Caller {
     }
   }
 
+  void run_kernel(const std::string& label, absl::FunctionRef<void()> launch) override {
+    torch_.profile(label, launch);
+  }
+
   void deliver(const Placed& output) override {
     Slot& slot = slots_[output.slot];
     const bool itself = output.dtype == DType::kOpaque || (output.whole && !std::exchange(slot.known, true));

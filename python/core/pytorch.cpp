@@ -1,5 +1,6 @@
 #include "python/core/pytorch.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <nanobind/stl/string.h>
 
 namespace fuser::python {
@@ -66,6 +67,9 @@ PyTorch::PyTorch() {
   is_neg_ = torch.attr("Tensor").attr("is_neg");
   reinterpret_ = torch.attr("_C").attr("_dynamo").attr("guards").attr("_reinterpret_tensor");
   increment_version_ = torch.attr("_C").attr("_increment_version");
+  profiler_ = torch.attr("autograd").attr("profiler");
+  is_profiling_ = nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"));
+  record_function_ = torch.attr("_C").attr("_profiler").attr("_RecordFunctionFast");
   restrided_ = tensors.attr("restrided");
   for (const auto& [dtype, name] : nb::cast<nb::dict>(tensors.attr("DTYPE_NAMES"))) {
     dtypes_.at(static_cast<size_t>(find_dtype(nb::cast<std::string>(name)).value())) = nb::borrow(dtype);
@@ -106,6 +110,14 @@ void* PyTorch::current_stream(Device device) const {
   void* stream = nullptr;
   if (exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) nb::raise_python_error();
   return stream;
+}
+
+void PyTorch::profile(const std::string& label, absl::FunctionRef<void()> work) const {
+  if (!nb::getattr(profiler_, is_profiling_).is(Py_True)) return work();
+  const nb::object range = record_function_(label);
+  range.attr("__enter__")();
+  const absl::Cleanup end_range = [&] { range.attr("__exit__")(nb::none(), nb::none(), nb::none()); };
+  work();
 }
 
 }  // namespace fuser::python

@@ -30,6 +30,8 @@ class PyTorch {
   nb::object restrided(nb::handle tensor, std::span<const int64_t> strides) const;
   void bump_versions(nb::handle tensors) const;
   void* current_stream(Device device) const;
+  // Calls `work`, under this label if PyTorch's profiler is on.
+  void profile(const std::string& label, absl::FunctionRef<void()> work) const;
 
  private:
   PyTorch();
@@ -39,6 +41,9 @@ class PyTorch {
   nb::object reinterpret_;
   nb::object restrided_;
   nb::object increment_version_;
+  nb::object profiler_;
+  nb::object is_profiling_;  // the name of its flag
+  nb::object record_function_;
   std::array<nb::object, static_cast<size_t>(DType::kOpaque)> dtypes_;
 };
 

@@ -72,3 +72,13 @@ def test_each_graph_of_a_trace_has_its_own_number(tmp_path):
     forward, backward = (event["graph"] for event in events if event["event"] == "graph")
     assert forward != backward
     assert {event["graph"] for event in events if "aten.sort" in event.get("operator", "")} == {forward}
+
+
+def test_the_profiler_shows_each_kernels_values(device):
+    compiled = compile_with_fuser(skip_connection)
+    arguments = torch.randn(8, 8, device=device), torch.randn(8, 8, device=device)
+    compiled(*arguments)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        compiled(*arguments)
+    first, second = fuser.programs()[0].kernels
+    assert {f"{first.name}: tanh", f"{second.name}: add"} <= {event.name for event in profile.events()}
