@@ -14,10 +14,9 @@ from fuser.inputs import Input
 from fuser.lowering import Placement, Settings, UnsupportedError, decompositions, operators_in, partition, translate
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
-from fuser.lowering.resampling import keep_interpolation_whole
 from fuser.program import Program, Setup, forget_programs
-from fuser.projections import merge_projections
 from fuser.replay import replaying
+from fuser.rewrites import rewrite
 from fuser.tensors import allocators
 
 Compiled = Callable[..., Any]
@@ -93,9 +92,7 @@ class Compilation:
             return self._in_pytorch(self._module, "it has no tensor on a GPU")
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             _core.set_rank(torch.distributed.get_rank())
-        merge_projections(self._module.graph)
-        keep_interpolation_whole(self._module.graph)
-        self._module.recompile()
+        rewrite(self._module)
         try:
             wrapped: Compiled = aot_autograd(
                 inference_compiler=self._inference,

@@ -101,31 +101,13 @@ def test_narrow_convolutions_run_channels_last_and_results_have_eagers_strides(t
     assert images == ["[30, 1, 10, 2]"] * (4 if training else 2)
 
 
-def projections(x, first, second, bias):
-    heads = F.linear(x, first, bias).view(2, 5, -1, 4).transpose(1, 2)
-    return heads.relu() - (F.linear(x, second, bias) * F.linear(x, first, bias)).sum()
+@pytest.mark.gpu
+def test_a_weights_gradient_is_multiplied_into_float32():
+    x, weight = (torch.randint(-1, 2, (64, 32), device="cuda").float().requires_grad_() for _ in range(2))
 
+    def gradient(linear):
+        with torch.autocast("cuda", torch.bfloat16):
+            return torch.autograd.grad(linear(x, weight).sum(), weight)
 
-def flattened_projections(x, first, second, bias):
-    return F.linear(x, first).view(-1) * F.linear(x, second).view(-1) + F.linear(x, second).sum() + bias.sum()
-
-
-def projections_of_a_changing_tensor(x, first, second, bias):
-    x = x.clone()
-    return F.linear(x, first, bias) * F.linear(x.mul_(2), second, bias) * F.linear(x, first, bias)
-
-
-@pytest.mark.parametrize(
-    ("fn", "products"), [(projections, 1), (flattened_projections, 3), (projections_of_a_changing_tensor, 3)]
-)
-def test_linear_layers_of_one_tensor_are_merged_under_autocast(fn, products, device):
-    shapes = [(2, 5, 4), (8, 4), (8, 4), (8,)]
-    args = [torch.randint(-1, 2, shape, device=device).float().requires_grad_() for shape in shapes]
-
-    def results(function):
-        with torch.autocast(device, torch.float16):
-            y = function(*args)
-        return y, *torch.autograd.grad(y.sum(), args)
-
-    torch.testing.assert_close(results(compile_with_fuser(fn, **unfused(device))), results(fn), check_stride=True)
-    assert fuser.programs()[0].ir.count("mm.default") == products
+    torch.testing.assert_close(gradient(compile_with_fuser(lambda *args: F.linear(*args))), gradient(F.linear))
+    assert "aten.mm.dtype" in fuser.programs()[1].ir

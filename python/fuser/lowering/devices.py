@@ -19,6 +19,7 @@ class Placement(enum.Enum):
     """CPU and meta tensors stand in for those on cuda:0, except for 0-dim CPU inputs."""
 
     def device_of(self, tensor: torch.Tensor, is_input: bool = False) -> int:
+        """`is_input` is for the user's own arguments, and not for what a backward graph gets from its forward one."""
         if self is Placement.STAND_IN:
             return HOST if is_input and tensor.dim() == 0 and tensor.device.type == "cpu" else 0
         return tensor.device.index or 0 if tensor.device.type == "cuda" else HOST

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from fuser.lowering.nodes import add_call, calls, source_of
+from fuser.lowering.library import storage_of
+from fuser.lowering.nodes import add_call, calls, returned_memory, same, source_of
 from fuser.lowering.rules import aten
 
 _MAX_POOL_BACKWARD: dict[Any, int] = {
@@ -28,6 +29,15 @@ def rewrite_gradients(joint: Graph) -> None:
             _normalize_again(node)
     for node in calls(joint, aten.embedding_dense_backward.default):
         _accumulate_in_tied_gradient(node)
+    returned = returned_memory(joint)
+    for node in calls(joint, aten._to_copy.default):
+        if node.meta.get("partitioner_tag") == "is_backward" and storage_of(node.meta["val"]) in returned:
+            _multiply_into_float32(node)
+
+
+def _replace(old: Node, new: Node) -> None:
+    new.meta["val"] = old.meta["val"]  # in whose memory the views lie
+    old.replace_all_uses_with(new)
 
 
 def _converted(place: Node, node: Node, dtype: torch.dtype) -> Node:
@@ -72,9 +82,18 @@ def _accumulate_in_tied_gradient(backward: Node) -> None:
     if len(backward.users) != 1 or total.target is not aten.add.Tensor or total.kwargs or padding != -1 or by_frequency:
         return
     others = [node for node in total.all_input_nodes if node is not backward]
-    examples = [node.meta["val"] for node in (backward, *others)]
-    kinds = {(example.dtype, str(example.shape), str(example.stride())) for example in examples}
-    if others and len(kinds) == 1 and examples[0].itemsize >= 4:
-        accumulated = add_call(total, aten.index_put.default, others[0], [index], grad, True)
-        accumulated.meta["val"] = total.meta["val"]
-        total.replace_all_uses_with(accumulated)
+    kinds = [(val.dtype, val.shape, val.stride()) for val in (node.meta["val"] for node in (backward, *others))]
+    if others and same(*kinds) and backward.meta["val"].itemsize >= 4:
+        _replace(total, add_call(total, aten.index_put.default, others[0], [index], grad, True))
+
+
+def _multiply_into_float32(cast: Node) -> None:
+    """Under autocast, a weight's gradient is widened at once. cuBLAS can write its float32 sums instead."""
+    product = cast.all_input_nodes[0]
+    if product.target is not aten.mm.default or len(product.users) != 1:
+        return
+    narrow, wide = product.meta["val"], cast.meta["val"]
+    is_widening = narrow.dtype in (torch.float16, torch.bfloat16) and wide.dtype == torch.float32
+    if is_widening and narrow.is_cuda and narrow.device == wide.device and same(narrow.stride(), wide.stride()):
+        # In the product's own place, so that its operands are freed as early.
+        _replace(cast, add_call(product, aten.mm.dtype, *product.args, torch.float32))

@@ -49,7 +49,7 @@ def is_expected(name: str) -> bool:
 
 def _quickest_entry(target: Any) -> Any:
     """PyTorch's generated bindings take a third of the time that an overload takes to parse its arguments."""
-    if not isinstance(target, torch._ops.OpOverload) or target._overloadname != "default":
+    if not isinstance(target, torch._ops.OpOverload) or target._overloadname not in ("default", "dtype"):
         return target
     is_library = target.namespace == "aten" and is_expected(str(target))
     return getattr(torch._C._VariableFunctions, target._opname, target) if is_library else target

@@ -17,6 +17,11 @@ def calls(graph: Graph, *targets: Any) -> list[Node]:
     return [node for target in targets for node in graph.find_nodes(op="call_function", target=target)]
 
 
+def same(first: Any, second: Any) -> bool:
+    """Whether sizes, or like collections of them, are known to be equal. Unlike `==`, it adds no guard."""
+    return str(first) == str(second)
+
+
 def add_call(place: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     """Inserts a call before a node, as a part of the same step of the user's program."""
     with place.graph.inserting_before(place):
@@ -35,9 +40,13 @@ def source_of(node: Node) -> Node:
     return node
 
 
+def returned_memory(graph: Graph) -> set[int | None]:
+    return {storage_of(node.meta.get("val")) for node in graph.output_node().all_input_nodes} - {None}
+
+
 def merge_duplicates(graph: Graph) -> None:
     """PyTorch's own pass would also merge two calls of `randn_like`, and it imports all of Inductor."""
-    returned = {storage_of(node.meta.get("val")) for node in graph.output_node().all_input_nodes} - {None}
+    returned = returned_memory(graph)
     known: dict[tuple[Any, ...], Node] = {}
     for node in graph.nodes:
         is_operator = isinstance(node.target, torch._ops.OpOverload)

@@ -21,7 +21,8 @@ def _operator_types() -> partitioners.OpTypes:
     """PyTorch's lists are those of Inductor, which sees only what is left after its decompositions."""
     usual = partitioners.get_default_op_list()
     generated = {overload.overloadpacket for overload in RULES}
-    cheap = {overload.overloadpacket for overload, rule in RULES.items() if rule.is_view} | {aten.constant_pad_nd}
+    cheap = {overload.overloadpacket for overload, rule in RULES.items() if rule.is_view}
+    cheap |= {aten.constant_pad_nd, aten.embedding}
     return replace(
         usual,
         fusible_ops=usual.fusible_ops | generated,

@@ -6,37 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dispatch.python import no_python_dispatcher
-from torch.fx import Graph
 
 from fuser.lowering.indexing import take_along
-from fuser.lowering.nodes import calls
 from fuser.lowering.pointwise import clamped
 from fuser.lowering.ranges import Ranges
 from fuser.lowering.rules import aten, formula
 from fuser.lowering.scalars import Size, UnsupportedError
 from fuser.lowering.value import Value, apply, where
-
-
-def _interpolate(*args: Any, **kwargs: Any) -> Any:
-    with no_python_dispatcher():
-        return torch.nn.functional.interpolate(*args, **kwargs)
-
-
-def keep_interpolation_whole(graph: Graph) -> None:
-    """In Dynamo's graph. Otherwise PyTorch takes it apart above autograd, and its gradient is several scatters."""
-    for node in calls(graph, torch.nn.functional.interpolate):
-        example = node.meta.get("example_value")
-        operands: list[Any] = [operand.meta.get("example_value") for operand in node.all_input_nodes]
-        if len(operands) != 1 or example is None or not example.requires_grad:
-            continue
-        # PyTorch's own kernels take no symbolic sizes, and there is no rule for the gradient of bicubic.
-        is_static = all(isinstance(size, int) for size in (*example.shape, *operands[0].shape))
-        if is_static and "bicubic" not in (*node.args, *node.kwargs.values()):
-            with graph.inserting_before(node):
-                whole = graph.call_function(_interpolate, node.args, node.kwargs)
-            node.replace_all_uses_with(whole, propagate_meta=True)
-            graph.erase_node(node)
 
 
 def _gathered(grad: Value, axis: int, start: Value, width: int, weight: Callable[[Value], Value]) -> Value:

@@ -61,6 +61,7 @@ class _Translator:
         self.module = module
         self.placement = placement
         self.placeholders = module.graph.find_nodes(op="placeholder")
+        self.is_backward = any(node.name.startswith("tangents") for node in self.placeholders)
         self.builder = Builder(Scalars([node.meta.get("val") for node in self.placeholders]), settings)
         self.known: dict[Node, Any] = {}
         self.arguments: dict[Value, int] = {}
@@ -101,14 +102,15 @@ class _Translator:
         if not isinstance(example, torch.Tensor):
             return plain(example) if isinstance(example, _NUMBERS) else Passed(position)
         self.builder.name = name
-        value = self.input(position, example)
+        is_users = not self.is_backward or self.placeholders[position].name.startswith("primals")
+        value = self.input(position, example, is_users)
         if value.is_opaque and self.mutated_memory:
             raise UnsupportedError(f"it writes to an input that {name} might overlap, and only PyTorch can read that")
         self.arguments[value] = position
         return value
 
-    def input(self, source: int, example: torch.Tensor) -> Value:
-        device = self.placement.device_of(example, is_input=True)
+    def input(self, source: int, example: torch.Tensor, is_users: bool = True) -> Value:
+        device = self.placement.device_of(example, is_input=is_users)
         value = self.builder.input(source, *self.type_of(example), device)
         if value.is_opaque:
             self.opaque_inputs[len(self.builder.input_sources) - 1] = example

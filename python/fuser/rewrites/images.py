@@ -1,0 +1,58 @@
+"""Convolutions that are matrix products, and interpolation."""
+
+from typing import Any
+
+import torch
+from torch._dispatch.python import no_python_dispatcher
+from torch.fx import Graph
+
+from fuser.lowering.nodes import calls
+from fuser.rewrites.traced import add_call, example_of, is_plain, is_static, named_arguments, replace
+
+_CONVOLUTION = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+# With other counts of channels, cuDNN pads the images and has only slow kernels.
+_ALIGNED_CHANNELS = 8
+
+
+def _patch_product(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, layout: torch.memory_format
+) -> torch.Tensor:
+    height, width = weight.shape[2:]
+    patches = x.unflatten(3, (-1, width)).unflatten(2, (-1, height)).permute(0, 2, 4, 1, 3, 5).flatten(3)
+    # A copy, since a convolution's result is no view.
+    return torch.nn.functional.linear(patches, weight.flatten(1), bias).permute(0, 3, 1, 2).clone(memory_format=layout)
+
+
+def _pair(setting: Any) -> list[Any]:
+    return list(setting) * (2 // len(setting)) if isinstance(setting, list | tuple) else [setting] * 2
+
+
+def multiply_patches(graph: Graph) -> None:
+    """The first layer of a vision transformer cuts an image of three channels into patches that do not overlap."""
+    for node in calls(graph, torch.conv2d):
+        x, weight, bias, *settings = named_arguments(node, _CONVOLUTION).values()
+        if not all(is_plain(tensor) and is_static(tensor) for tensor in (node, x, weight)):
+            continue
+        images, result, kernel = example_of(x), example_of(node), list(example_of(weight).shape[2:])
+        if result.itemsize != 2 or images.dim() != 4 or images.size(1) % _ALIGNED_CHANNELS == 0 or 0 in images.shape:
+            continue
+        divides = all(size % extent == 0 for size, extent in zip(images.shape[2:], kernel, strict=True))
+        if divides and list(map(_pair, settings)) == [kernel, [0, 0], [1, 1], [1, 1]]:
+            layout = torch.contiguous_format if result.is_contiguous() else torch.channels_last
+            replace(node, add_call(node, _patch_product, x, weight, bias, layout))
+
+
+def _interpolate(*args: Any, **kwargs: Any) -> Any:
+    with no_python_dispatcher():
+        return torch.nn.functional.interpolate(*args, **kwargs)
+
+
+def keep_interpolation_whole(graph: Graph) -> None:
+    """Otherwise PyTorch takes it apart above autograd, and its gradient is several scatters."""
+    for node in calls(graph, torch.nn.functional.interpolate):
+        tensors = (node, *node.all_input_nodes)
+        if len(tensors) != 2 or example_of(node) is None or not example_of(node).requires_grad:
+            continue
+        # PyTorch's own kernels take no symbolic sizes, and there is no rule for the gradient of bicubic.
+        if all(map(is_static, tensors)) and "bicubic" not in (*node.args, *node.kwargs.values()):
+            replace(node, add_call(node, _interpolate, *node.args, **node.kwargs))
