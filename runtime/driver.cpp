@@ -60,6 +60,8 @@ DeviceScope::DeviceScope(Device device) {
   driver().current_context(&current);
   pushed_ = current != wanted;
   if (pushed_) check_cuda(driver().push_context(wanted), "choosing a GPU");
+  // A new thread keeps the default GPU, as after any call of the CUDA runtime. PyTorch warns if cuBLAS finds none.
+  pushed_ = pushed_ && (current != nullptr || device.index != 0);
 }
 
 DeviceScope::~DeviceScope() {

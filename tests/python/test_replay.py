@@ -30,7 +30,7 @@ class StandIn:
 
     refusal = staticmethod(lambda executor: None)
     current_stream = staticmethod(lambda: 0)
-    has_room = staticmethod(lambda: True)
+    free_bytes = staticmethod(lambda: 1000)
 
     def capture(self, run, arguments):
         inputs = tree_map_only(torch.Tensor, by_address, arguments)
@@ -46,7 +46,7 @@ class StandIn:
                 if isinstance(target, torch.Tensor) and target.data_ptr() != result.data_ptr():
                     target.copy_(result)
 
-        return replay, outputs
+        return replay, outputs, 100
 
 
 @pytest.fixture(autouse=True)
@@ -56,14 +56,14 @@ def counts(device, monkeypatch):
 
     class Counting(capture.Capturer if device == "cuda" else StandIn):
         def capture(self, run, arguments):
-            replay, outputs = super().capture(run, arguments)
+            replay, *rest = super().capture(run, arguments)
             found["captures"] += 1
 
             def counted():
                 found["replays"] += 1
                 replay()
 
-            return counted, outputs
+            return counted, *rest
 
     monkeypatch.setattr(capture, "Capturer", Counting)
     return found
@@ -110,6 +110,15 @@ def test_many_held_outputs_take_turns_and_then_run_as_usual(device, counts, log)
     kept.clear()
     assert compiled(x)[0][0] == 6
     assert counts == {"captures": 3, "replays": 4}
+
+
+def test_recordings_take_no_more_memory_than_stays_free(device, counts, log, monkeypatch):
+    compiled, read = replayed(lambda x: x + 1, dynamic=True), log("cache")
+    monkeypatch.setattr(capture.Capturer, "free_bytes", lambda _: 250)
+    for x in [torch.ones(size, device=device) for size in (4, 5)] * 3:
+        assert compiled(x).eq(2).all()
+    assert counts == {"captures": 1, "replays": 2}
+    assert "enough memory already" in read()
 
 
 def test_an_output_may_be_the_next_input(device, counts):

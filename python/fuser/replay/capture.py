@@ -70,12 +70,13 @@ class Capturer:
     def current_stream(self) -> int:
         return torch._C._cuda_getCurrentRawStream(self.device.index)
 
-    def has_room(self) -> bool:
-        free, total = torch.cuda.mem_get_info(self.device)
-        return 2 * free > total
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.device)[0]
 
-    def capture(self, run: Callable[[list[Any]], list[Any]], arguments: list[Any]) -> tuple[Callable[[], None], Any]:
-        """What repeats a call on the current stream, and the call's outputs, which have no values until it does."""
+    def capture(
+        self, run: Callable[[list[Any]], list[Any]], arguments: list[Any]
+    ) -> tuple[Callable[[], None], Any, int]:
+        """What repeats a call on the current stream; its outputs, which have no values until then; and its bytes."""
         graph = torch.cuda.CUDAGraph()
         with _one_at_a_time, without_garbage_collection(), torch.cuda.device(self.device):
             current, side = torch.cuda.current_stream(), _side_stream(self.device)
@@ -83,6 +84,7 @@ class Capturer:
             torch._C._cuda_clearCublasWorkspaces()
             # The allocator cannot give cached memory back during a capture.
             torch.cuda.empty_cache()
+            reserved = torch.cuda.memory_reserved()
             # The start of a capture resets the generator's state on the GPU, which an earlier replay may be reading.
             side.wait_stream(current)
             with torch.cuda.stream(side):
@@ -95,7 +97,7 @@ class Capturer:
                     graph.capture_end()
                     torch._C._cuda_clearCublasWorkspaces()
             current.wait_stream(side)
-        return graph.replay, outputs
+            return graph.replay, outputs, torch.cuda.memory_reserved() - reserved
 
 
 @functools.cache

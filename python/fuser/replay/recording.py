@@ -55,7 +55,7 @@ class Recording:
         _owners.update(dict.fromkeys(self._keys, self))
 
     def _record(self, capturer: Capturer, run: Callable[[list[Any]], list[Any]], read: list[Any]) -> Callable[[], None]:
-        replay, outputs = capturer.capture(run, read)
+        replay, outputs, self.nbytes = capturer.capture(run, read)
         positions = {id(argument): position for position, argument in enumerate(read)}
         sharers: dict[tuple[int, torch.dtype], list[tuple[int, int]]] = {}  # each one's offset and position
         for position, each in enumerate(read):

@@ -94,8 +94,10 @@ class _Replayer:
             return "the outputs of its earlier replays are still in use"
         kind.recordings = [each for each in kind.recordings if not each.gives_way_to(addresses, copied)]
         with self._lock:
-            count = sum(len(each.recordings) for each in self._kinds.values())
-        if self._ran_out_of_memory or count >= _MOST_RECORDINGS or (count > 0 and not self._capturer.has_room()):
+            sizes = [recording.nbytes for each in self._kinds.values() for recording in each.recordings]
+        # With one more like the largest, they must take no more than stays free.
+        has_room = not sizes or sum(sizes) + 2 * max(sizes) <= self._capturer.free_bytes()
+        if self._ran_out_of_memory or len(sizes) >= _MOST_RECORDINGS or not has_room:
             return "its recordings take enough memory already"
         recording = Recording(self._capturer, self._function.call_boxed, arguments, addresses, copied)
         recording.hand_out_copies(kind.held)
