@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -47,6 +48,9 @@ class Caller {
   virtual void* stream(Device device) = 0;
   // Fills a slot with new memory, aligned to 16 bytes, and returns its address.
   virtual void* allocate(const Placed& tensor) = 0;
+  // As `allocate`, with the memory of slot `donor`, which has that type and number of bytes and which the next kernel
+  // is the last to read. Gives nothing if anyone else can see that memory.
+  virtual std::optional<void*> allocate_over(const Placed& /*tensor*/, int /*donor*/) { return std::nullopt; }
   // A slot has had its last use, and work on the stream may still be using its memory. It may be an input's.
   virtual void release(int slot) = 0;
   // Runs an `extern` node. Fills the slot of each result with a tensor of just those sizes and strides, aligned to 16

@@ -46,6 +46,12 @@ void* DryCaller::allocate(const Placed& tensor) {
   return nullptr;
 }
 
+std::optional<void*> DryCaller::allocate_over(const Placed& tensor, int donor) {
+  if (bytes_[donor] == 0) return std::nullopt;  // an input
+  bytes_[tensor.slot] = std::exchange(bytes_[donor], 0);
+  return nullptr;
+}
+
 void DryCaller::call_library(const Node& /*node*/, std::span<const Placed> /*operands*/,
                              std::span<const Placed> results, std::span<const int> /*indices*/,
                              std::span<void*> addresses) {

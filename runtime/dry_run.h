@@ -40,6 +40,7 @@ class DryCaller : public Caller {
   void begin(int slots) override;
   void* stream(Device /*device*/) override { return nullptr; }
   void* allocate(const Placed& tensor) override;
+  std::optional<void*> allocate_over(const Placed& tensor, int donor) override;
   void release(int slot) override { live_bytes_ -= bytes_[slot]; }
   void call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
                     std::span<const int> indices, std::span<void*> addresses) override;

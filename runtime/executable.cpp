@@ -38,7 +38,8 @@ class Call {
   }
 
   void operator()(const Allocate& allocate) {
-    frame_.addresses[allocate.place.slot] = static_cast<std::byte*>(caller_.allocate(placed(allocate.place)));
+    const Placed tensor = placed(allocate.place);
+    frame_.addresses[tensor.slot] = static_cast<std::byte*>(memory_for(tensor, allocate.donors));
   }
 
   void operator()(const Release& release) { caller_.release(release.slot); }
@@ -105,6 +106,16 @@ class Call {
   }
 
  private:
+  void* memory_for(const Placed& tensor, std::span<const int> donors) {
+    for (int donor : donors) {
+      if (frame_.is_donated[donor]) continue;
+      const std::optional<void*> memory = caller_.allocate_over(tensor, donor);
+      frame_.is_donated[donor] = memory.has_value();
+      if (memory) return *memory;
+    }
+    return caller_.allocate(tensor);
+  }
+
   void start(const Launch& launch) {
     std::vector<int64_t>& words = frame_.arguments;
     words.assign(table_.begin() + launch.arguments, table_.begin() + launch.arguments + launch.words);
@@ -265,6 +276,7 @@ bool Executable::run(std::span<const Argument> inputs, Caller& caller, Frame& fr
     target_->keep_loaded(script_.functions);
   }
   frame.addresses.resize(script_.slots);
+  frame.is_donated.assign(script_.slots, false);
   frame.scalars.resize(script_.scalar_slots.size());
   for (size_t position = 0; position < inputs.size(); ++position)
     frame.addresses[position] = static_cast<std::byte*>(inputs[position].data);

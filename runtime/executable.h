@@ -19,6 +19,7 @@ struct Frame {
   std::vector<int64_t> storage;
   std::span<const int64_t> table;
   std::vector<std::byte*> addresses;  // by slot
+  std::vector<bool> is_donated;       // by slot
   std::vector<int64_t> scalars;
   std::vector<int64_t> arguments;
   std::vector<Tensor> tensors;

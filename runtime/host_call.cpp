@@ -7,9 +7,8 @@
 
 namespace fuser {
 
-PlainCaller::PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims,
-                         bool keeps_memory)
-    : program_(program), dims_(dims.begin(), dims.end()), keeps_memory_(keeps_memory) {
+PlainCaller::PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims, Memory memory)
+    : program_(program), dims_(dims.begin(), dims.end()), memory_(memory) {
   const Graph& graph = program.graph();
   expect(inputs.size() == graph.inputs().size(), "there is a tensor for each input");
   for (const Tensor& input : inputs) {
@@ -74,8 +73,18 @@ void* PlainCaller::allocate(const Placed& tensor) {
   return slot.tensor.data;
 }
 
+std::optional<void*> PlainCaller::allocate_over(const Placed& tensor, int donor) {
+  const bool is_input = donor < std::ssize(program_.graph().inputs());
+  if (memory_ < (is_input ? Memory::kDonated : Memory::kFreed) || slots_[donor].tensor.misalignment() != 0)
+    return std::nullopt;
+  Placed over = tensor;
+  over.slot = donor;
+  slots_[tensor.slot] = view(over);
+  return slots_[tensor.slot].tensor.data;
+}
+
 void PlainCaller::release(int slot) {
-  if (!keeps_memory_ && slot >= std::ssize(program_.graph().inputs())) slots_[slot] = {};
+  if (memory_ != Memory::kKept && slot >= std::ssize(program_.graph().inputs())) slots_[slot] = {};
 }
 
 void PlainCaller::call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
@@ -108,7 +117,7 @@ Evaluation PlainCaller::results() {
 }
 
 Evaluation run_on_host_tensors(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims) {
-  PlainCaller caller(program, inputs, dims, /*keeps_memory=*/false);
+  PlainCaller caller(program, inputs, dims, PlainCaller::Memory::kFreed);
   caller.run();
   return caller.results();
 }

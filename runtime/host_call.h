@@ -11,10 +11,15 @@ namespace fuser {
 // A caller with memory of its own, on the default stream. Library calls go to `call_builtin_library`.
 class PlainCaller : public Caller {
  public:
-  // Copies the inputs with their misalignment, to the GPU under the cuda executor. With `keeps_memory` a repeated run
-  // allocates nothing; without it, memory is freed at its last use.
+  enum class Memory : uint8_t {
+    kKept,     // a repeated run allocates nothing
+    kFreed,    // or written over, at its last use
+    kDonated,  // that of the inputs too
+  };
+
+  // Copies the inputs with their misalignment, to the GPU under the cuda executor.
   PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims,
-              bool keeps_memory = true);
+              Memory memory = Memory::kKept);
 
   void run();
   // On the host.
@@ -23,6 +28,7 @@ class PlainCaller : public Caller {
   void begin(int slots) override;
   void* stream(Device /*device*/) override { return nullptr; }
   void* allocate(const Placed& tensor) override;
+  std::optional<void*> allocate_over(const Placed& tensor, int donor) override;
   void release(int slot) override;
   void call_library(const Node& node, std::span<const Placed> operands, std::span<const Placed> results,
                     std::span<const int> indices, std::span<void*> addresses) override;
@@ -41,7 +47,7 @@ class PlainCaller : public Caller {
 
   Program& program_;
   std::vector<int64_t> dims_;
-  bool keeps_memory_;
+  Memory memory_;
   std::vector<Held> slots_;
   std::vector<Held> outputs_;
 };

@@ -4,6 +4,7 @@
 
 #include "ir/inference.h"
 #include "logging/log.h"
+#include "runtime/overwrites.h"
 
 namespace fuser {
 namespace {
@@ -44,7 +45,9 @@ class ScriptWriter {
     for (NodeId id : graph_.outputs()) script_.outputs.push_back(place(id));
     for (const Pool& pool : pools_)
       script_.instructions[pool.allocation] = allocate_bytes(pool.slot, pool.bytes, pool.device);
-    add_releases();
+    const std::vector<bool> stays = staying_slots();
+    choose_donors(stays);
+    add_releases(stays);
     script_.homes = std::move(homes_);
     script_.table.finish(*graph_.symbols());
     return std::move(script_);
@@ -86,8 +89,10 @@ class ScriptWriter {
   Home new_home(NodeId base) {
     const Node& node = graph_[base];
     if (node.kind() == OpKind::kLibrary) return {new_slot()};
-    if (!exposed_[base] && !node.device.is_host() && target_ != nullptr)
-      return reserve(span_of(node.type.shape, node.layout.strides) * size_of(node.type.dtype), node.device);
+    if (!exposed_[base] && !node.device.is_host() && target_ != nullptr) {
+      const Extent bytes = span_of(node.type.shape, node.layout.strides) * size_of(node.type.dtype);
+      if (bytes.hint() <= kMostPooledBytes) return reserve(bytes, node.device);
+    }
     const int slot = new_slot();
     if (!exposed_[base] && node.device.is_host() && node.type.rank() == 0) {
       script_.scalar_slots.push_back(slot);
@@ -240,10 +245,39 @@ class ScriptWriter {
     }
   }
 
-  void add_releases() {
+  std::vector<bool> staying_slots() const {
     std::vector<bool> stays(script_.slots);
     for (const Place& output : script_.outputs) stays[output.slot] = true;
     for (int slot : script_.scalar_slots) stays[slot] = true;
+    return stays;
+  }
+
+  // A kernel's result may take the place of an operand that it is the last to read.
+  void choose_donors(const std::vector<bool>& stays) {
+    std::vector<Allocate*> allocations(script_.slots);
+    std::vector<bool> must_stay = stays;
+    for (const Pool& pool : pools_) must_stay[pool.slot] = true;
+    for (NodeId input : graph_.inputs())
+      must_stay[homes_[input].slot] = must_stay[homes_[input].slot] || graph_.store_into(input) != kNoNode;
+    for (size_t number = 0; number < script_.instructions.size(); ++number) {
+      auto* allocate = std::get_if<Allocate>(&script_.instructions[number]);
+      if (allocate != nullptr && std::ranges::count(pools_, allocate->place.slot, &Pool::slot) == 0)
+        allocations[allocate->place.slot] = allocate;
+      const auto* kernel = std::get_if<RunKernel>(&script_.instructions[number]);
+      if (kernel == nullptr) continue;
+      for (const auto& [written, read] : possible_overwrites(schedule_.steps[kernel->step])) {
+        const int slot = homes_[written].slot;
+        const int donor = homes_[read].slot;
+        if (slot < 0 || donor < 0 || allocations[slot] == nullptr || must_stay[donor] || last_uses_[donor] != number)
+          continue;
+        allocations[slot]->donors.push_back(donor);
+      }
+      // What another kernel writes later must not be allocated over this one's operands.
+      for (NodeId node : kernel->memory) allocations[homes_[node].slot] = nullptr;
+    }
+  }
+
+  void add_releases(const std::vector<bool>& stays) {
     std::vector<std::vector<int>> released(script_.instructions.size());
     for (int slot = 0; slot < script_.slots && !released.empty(); ++slot) {
       if (!stays[slot]) released[last_uses_[slot]].push_back(slot);

@@ -20,6 +20,7 @@ struct Place {
 
 struct Allocate {
   Place place;
+  std::vector<int> donors;  // slots to offer to Caller::allocate_over; other results of the kernel may list them too
 };
 
 struct Release {

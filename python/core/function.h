@@ -34,6 +34,7 @@ struct Function {
   std::vector<nb::object> allocators;  // the host's, then each GPU's
   nb::dict numbers;                    // each call leaves here, by position, the extras that are plain numbers
   nb::object owner;                    // lives as long as this does
+  std::vector<int> donated;            // the arguments that may be written over, if no one else holds them
 
   // AOTAutograd's convention: empties the list, so that an argument can be freed at its last use. Throws OverlapError,
   // and then has changed nothing.

@@ -71,6 +71,7 @@ PyTorch::PyTorch() {
   is_profiling_ = nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"));
   record_function_ = torch.attr("_C").attr("_profiler").attr("_RecordFunctionFast");
   restrided_ = tensors.attr("restrided");
+  is_sole_owner_ = tensors.attr("is_sole_owner");
   for (const auto& [dtype, name] : nb::cast<nb::dict>(tensors.attr("DTYPE_NAMES"))) {
     dtypes_.at(static_cast<size_t>(find_dtype(nb::cast<std::string>(name)).value())) = nb::borrow(dtype);
   }
@@ -102,6 +103,10 @@ nb::object PyTorch::view(nb::handle base, const Placed& tensor) const {
 
 nb::object PyTorch::restrided(nb::handle tensor, std::span<const int64_t> strides) const {
   return restrided_(tensor, tuple_of(strides));
+}
+
+bool PyTorch::is_sole_owner(nb::handle tensor, int64_t bytes) const {
+  return is_sole_owner_(tensor, bytes).is(Py_True);
 }
 
 void PyTorch::bump_versions(nb::handle tensors) const { call(increment_version_, std::array{tensors.ptr()}); }

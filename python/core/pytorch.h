@@ -28,6 +28,8 @@ class PyTorch {
   nb::object view(nb::handle base, const Placed& tensor) const;
   // A new, aligned tensor with the same values and these strides.
   nb::object restrided(nb::handle tensor, std::span<const int64_t> strides) const;
+  // Whether no other tensor or storage object refers to a tensor's memory, which has just that size.
+  bool is_sole_owner(nb::handle tensor, int64_t bytes) const;
   void bump_versions(nb::handle tensors) const;
   void* current_stream(Device device) const;
   // Calls `work`, under this label if PyTorch's profiler is on.
@@ -40,6 +42,7 @@ class PyTorch {
   nb::object is_neg_;
   nb::object reinterpret_;
   nb::object restrided_;
+  nb::object is_sole_owner_;
   nb::object increment_version_;
   nb::object profiler_;
   nb::object is_profiling_;  // the name of its flag

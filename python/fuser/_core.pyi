@@ -59,6 +59,8 @@ class Program:
 class Function:
     """See python/core/function.h."""
 
+    donated: list[int]
+
     def __init__(
         self,
         program: Program,

@@ -69,6 +69,12 @@ def wrapper_is_idle() -> bool:
     )
 
 
+def donated_arguments() -> list[int]:
+    """Of a backward graph: the saved tensors that no user has seen."""
+    metadata = _metadata()
+    return list(metadata.bw_donated_idxs or []) if metadata else []
+
+
 def visibly_mutated_arguments() -> list[int]:
     """Those whose version counters eager would bump."""
     metadata = _metadata()

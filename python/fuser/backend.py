@@ -128,6 +128,7 @@ class Compilation:
         function, _ = self._compile(module, {})
         if function is None:
             return _boxed(module)
+        function.donated = aot.donated_arguments()
         return _marked_boxed(_or_else(self._entry(function, module), _boxed(module)))
 
     def _entry(self, function: _core.Function, module: torch.fx.GraphModule) -> Callable[[list[Any]], Any]:

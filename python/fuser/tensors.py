@@ -1,5 +1,7 @@
 """What the lowering and the extension both need to know about PyTorch's tensors."""
 
+import functools
+import sys
 from collections.abc import Callable, Sequence
 
 import torch
@@ -38,6 +40,22 @@ def allocators(on_gpu: bool) -> list[Allocator]:
 
 def _allocator_on(device: torch.device) -> Allocator:
     return lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+
+
+def is_sole_owner(tensor: torch.Tensor, nbytes: int) -> bool:
+    """Whether a tensor's memory has that size and came from PyTorch's allocator, and nothing else refers to it."""
+    return type(tensor) is torch.Tensor and _ownership(tensor) == (*_of_a_new_tensor(), nbytes)
+
+
+def _ownership(tensor: torch.Tensor) -> tuple[int, ...]:
+    storage = tensor.untyped_storage()
+    users = tensor._use_count(), torch._C._storage_Use_Count(storage._cdata), sys.getrefcount(storage)
+    return *users, storage.resizable(), storage.nbytes()
+
+
+@functools.cache
+def _of_a_new_tensor() -> tuple[int, ...]:
+    return _ownership(guards._empty_strided_cpu((1,), (1,), torch.uint8))[:-1]  # type: ignore[attr-defined]
 
 
 def restrided(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:

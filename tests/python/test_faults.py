@@ -34,6 +34,37 @@ def test_a_saved_tensor_is_freed_at_its_last_use(device):
     assert alive[-1] == [False, False]
 
 
+@pytest.mark.parametrize("holder", [None, "tensor", "view", "storage", "graph"])
+def test_a_gradient_takes_the_memory_of_a_saved_tensor_that_no_one_holds(holder, device):
+    def fn(x, weight):
+        return (x @ weight).sin()
+
+    def watch(tensor):
+        if tensor.shape == (512, 512):
+            addresses.append(tensor.data_ptr())
+            views = {"tensor": tensor, "view": tensor[:], "storage": tensor.untyped_storage()}
+            held.append(views.get(holder))
+        return tensor
+
+    addresses, held = [], []
+    x, weight = torch.randn(512, 2, device=device, requires_grad=True), torch.randn(2, 512, device=device)
+    seed = torch.randn(512, 512, device=device)
+    with torch.autograd.graph.saved_tensors_hooks(watch, lambda tensor: tensor):
+        output = compile_with_fuser(fn)(x, weight)
+
+    class Spy(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is torch.ops.aten.mm.default and type(args[0]) is torch.Tensor:
+                addresses.append(args[0].data_ptr())
+            return func(*args, **(kwargs or {}))
+
+    expected = torch.autograd.grad(fn(x, weight), x, seed)
+    with Spy():
+        found = torch.autograd.grad(output, x, seed, retain_graph=holder == "graph")
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
+    assert (addresses[0] == addresses[-1]) == (holder is None)
+
+
 def test_an_input_between_two_elements_is_copied_or_refused():
     x = torch.frombuffer(bytearray(35), dtype=torch.float32, offset=3).fill_(2)
     settings = {"options": {"executor": "emulator"}}

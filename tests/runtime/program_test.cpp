@@ -183,7 +183,21 @@ std::string chain_text(int links, int64_t elements) {
 TEST(Memory, AnIntermediateIsFreedAtItsLastUse) {
   Dry dry(parse_graph(chain_text(10, 1 << 20)), /*fuse=*/false);
   dry.run(dry.at({}));
-  EXPECT_EQ(dry.caller.peak_bytes(), 2 * (4 << 20));
+  EXPECT_EQ(dry.caller.peak_bytes(), 4 << 20);
+}
+
+TEST(Memory, AResultTakesTheMemoryOfAnOperandOnlyElementByElement) {
+  for (const auto& [last, tensors] : {std::pair("y = neg(b)", 1),
+                                      {"s = sum(b, dims=[1], keepdim=true)\ny = div(b, s)", 1},
+                                      {"y = flip(b, dims=[0])", 2},
+                                      {"t = permute(b, dims=[1, 0])\ny = add(b, t)", 2},
+                                      {"y = cast(b, i32)", 2},
+                                      {"y = neg(b)\noutput(b)", 2}}) {
+    Dry dry(parse_graph(
+        fmt::format("x = input(f32[1024, 1024], cuda:0)\na = sin(x)\nb = barrier(a)\n{}\noutput(y)", last)));
+    dry.run(dry.at({}));
+    EXPECT_EQ(dry.caller.peak_bytes(), tensors * (4 << 20)) << last;
+  }
 }
 
 TEST(Memory, SmallIntermediatesShareAnAllocation) {

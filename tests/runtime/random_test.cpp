@@ -34,6 +34,18 @@ void for_random_graphs(const std::vector<uint64_t>& seeds, const std::string& co
   }
 }
 
+// The same kernels must be right when they write their results over the inputs that they may.
+std::string fault_over_inputs(Program& program, const Graph& graph, const std::vector<Tensor>& inputs) {
+  PlainCaller caller(program, inputs, {}, PlainCaller::Memory::kDonated);
+  caller.run();
+  Evaluation results = caller.results();
+  for (size_t position = 0; position < inputs.size(); ++position) {
+    if (graph.store_into(graph.inputs()[position]) == kNoNode) results.inputs[position] = inputs[position];
+  }
+  const Comparison comparison = compare_with_reference(graph, inputs, results);
+  return comparison.passed() ? "" : "over its inputs, " + comparison.text();
+}
+
 struct Target {
   const char* executor;
   const char* gpu;
@@ -57,7 +69,7 @@ TEST_P(RandomGraphs, MatchTheReference) {
                       Program program(declared, options);
                       const Comparison comparison =
                           compare_with_reference(graph, inputs, run_on_host_tensors(program, inputs, binding.dims));
-                      return comparison.passed() ? "" : comparison.text();
+                      return comparison.passed() ? fault_over_inputs(program, graph, inputs) : comparison.text();
                     });
 }
 
