@@ -29,6 +29,7 @@ class Merger {
                    .device = first_.device,
                    .space = {unifier_.extents()},
                    .operations = first_.operations + second_.operations,
+                   .code = first_.code + second_.code,
                    .updates = first_.updates || second_.updates,
                    .written_bytes = first_.written_bytes + second_.written_bytes}};
     Summary& merged = fusion.merged;
@@ -133,7 +134,7 @@ class Merger {
   // Before the merged group has its anchors.
   std::optional<Rejection> check_size(const Summary& merged) const {
     const int64_t reductions = std::ssize(first_.space.reductions) + std::ssize(second_.space.reductions);
-    const bool fits = merged.operations <= kMaxOperations && reductions <= kMaxReductions;
+    const bool fits = merged.code <= kMaxCode && reductions <= kMaxReductions;
     if (fits && std::ssize(merged.reads) + write_count() <= kMaxTensors) return std::nullopt;
     auto read_tensors = [&](const Summary& summary) {
       return std::ranges::count_if(summary.reads,
@@ -144,7 +145,7 @@ class Merger {
     const int64_t most = std::max<int64_t>({kMaxTensors, read_tensors(first_) + std::ssize(first_.space.writes),
                                             read_tensors(second_) + std::ssize(second_.space.writes)});
     if (fits && tensors <= most) return std::nullopt;
-    return Rejection{Reason::kTooLarge, {int64_t{merged.operations}, tensors, reductions}};
+    return Rejection{Reason::kTooLarge, {int64_t{merged.code}, tensors, reductions}};
   }
 
   std::optional<Rejection> check_scatter(const Summary& merged) const {

@@ -37,7 +37,7 @@ constexpr auto kReasons = std::to_array<ReasonInfo>({
      "{} is a scatter, which shares a kernel only with pointwise work that feeds it alone",
      "do the pointwise work before the scatter, or gather instead"},
     {Reason::kTooLarge, "too-large", kUnsupported, "the kernel would be too large",
-     "the kernel would have {} operations, {} tensors and {} reductions",
+     "the kernel would have {} instructions, {} tensors and {} reductions",
      "nothing; a kernel of this size is seldom bound by memory"},
     {Reason::kRoundLimit, "round-limit", kUnsupported, "the rounds ran out",
      "the pair could fuse, but all {} rounds were used", "report the graph"},

@@ -23,7 +23,7 @@ std::optional<Recomputation> take_in(const Groups& groups, GroupId id, std::vect
   resummarize(groups.graph(), members, groups.context().gpu, summary);
   const auto most_reads =
       std::max<int64_t>(kMaxTensors - std::ssize(summary.space.writes), std::ssize(group.summary.reads));
-  if (summary.operations > kMaxOperations || std::ssize(summary.reads) > most_reads) return std::nullopt;
+  if (summary.code > kMaxCode || std::ssize(summary.reads) > most_reads) return std::nullopt;
   return Recomputation{std::move(members), std::move(summary)};
 }
 

@@ -10,6 +10,8 @@
 namespace fuser {
 namespace {
 
+int code_of(Op op) { return std::max(info(op).cost, 2); }
+
 // The axes whose digits make up `index`, if it counts through all `elements` in that way.
 std::optional<Axes> as_digits(const IndexAlgebra& algebra, Index index, const Space& space, Extent elements) {
   std::ranges::sort(index.terms, {}, [](const Index::Term& term) { return term.coefficient.hint(); });
@@ -104,6 +106,7 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
     const int64_t points = space.count(value.variables | value.reduced).hint();
     if (value.kind == Value::Kind::kOperation || reduces) {
       summary.operations += value.node != kNoNode ? 1 : 0;
+      summary.code += code_of(value.op);
       summary.instructions += static_cast<double>(points) * info(value.op).cost;
     }
     if (value.kind == Value::Kind::kHostScalar) {
@@ -122,7 +125,7 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
 
 void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
   summary.reads.clear();
-  summary.operations = 0;
+  summary.operations = summary.code = 0;
   summary.instructions = 0;
   trace_body(graph, summary.space, {.members = members}, summary);
   if (const NodeId scatter = scatter_of(graph, summary.space); scatter != kNoNode) {
@@ -130,6 +133,7 @@ void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& s
     trace_body(graph, filled, {.members = members, .fills = true}, summary);
   }
   summary.operations = std::max(summary.operations, static_cast<int>(members.size()));
+  summary.code = std::max(summary.code, summary.operations * code_of(Op::kCopy));
 }
 
 bool reduces_fastest_dim(const Graph& graph, NodeId id) {
@@ -219,6 +223,7 @@ Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
   const Node& node = graph[id];
   Summary summary{.kind = *step_kind(graph, id),
                   .device = node.device,
+                  .code = code_of(node.op),
                   .updates = node.op == Op::kStore || node.kind() == OpKind::kScatter,
                   .written_bytes = node.type.bytes()};
   if (summary.kind == Step::Kind::kKernel) {

@@ -12,7 +12,7 @@
 namespace fuser {
 
 // Past these, a kernel compiles slowly and runs out of registers.
-constexpr int kMaxOperations = 400;
+constexpr int kMaxCode = 1400;
 constexpr int kMaxTensors = 40;
 constexpr int kMaxReductions = 16;
 
@@ -34,6 +34,7 @@ struct Summary {
   Space space;                         // only `writes` has a meaning outside a kernel
   absl::InlinedVector<Read, 2> reads;  // by node
   int operations = 1;
+  int code = 0;          // instructions for one point, and at least 2 for each operation
   int passes = 0;        // as in Work
   bool updates = false;  // one of its writes may be a store or a scatter
   int64_t written_bytes = 0;

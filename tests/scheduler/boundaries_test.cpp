@@ -130,7 +130,7 @@ class Audit {
       case Reason::kScatter:
         return kernels && is_step_of_named(Kind::kKernel) && graph_[named()].kind() == OpKind::kScatter;
       case Reason::kTooLarge:
-        return number(0) > kMaxOperations || number(1) > kMaxTensors || number(2) > kMaxReductions;
+        return number(0) > kMaxCode || number(1) > kMaxTensors || number(2) > kMaxReductions;
       case Reason::kUnprofitable:
         return std::get<double>(figures[0]) > std::get<double>(figures[1]) && boundary.cost_us == 0;
       case Reason::kBarrier:

@@ -38,6 +38,16 @@ TEST(Fusion, ADiamondIsOneKernel) {
   EXPECT_EQ(schedule.steps[0].bytes, 2 * 4 * 1024 * 1024);
 }
 
+TEST(Fusion, AChainIsCutByTheSizeOfItsCodeAndNotByItsLength) {
+  auto chain = [](const std::string& operation, int length) {
+    std::string text = "v0 = input(f32[1024, 1024], cuda:0)\n";
+    for (int step = 0; step < length; ++step) text += fmt::format("v{} = {}(v{})\n", step + 1, operation, step);
+    return schedule_from(text + fmt::format("output(v{})", length));
+  };
+  EXPECT_THAT(kernels_of(chain("neg", 600)), SizeIs(1));
+  EXPECT_THAT(boundaries_of(chain("sin", 80)), ElementsAre(EndsWith("too-large")));
+}
+
 TEST(Fusion, ReadersOfOneTensorLoadItOnce) {
   const Schedule schedule =
       schedule_from(kMatrix + "a = sin(x)\nb = cos(x)\nc = exp(x)\nd = tanh(x)\noutput(a, b, c, d)");
