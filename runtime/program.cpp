@@ -224,8 +224,9 @@ std::shared_ptr<const Schedule> Program::schedule() {
   if (!specializations_.empty()) return specializations_.back()->executable->schedule();
   if (usual_schedule_ == nullptr) {
     const log::GraphScope scope(number_, next_number_++);
-    usual_schedule_ =
-        std::make_shared<Schedule>(make_schedule(specialize(graph_, {usual_dims_}), gpu(), options_.schedule));
+    const Graph graph = specialize(graph_, {usual_dims_}, /*symbolic=*/true);
+    guard_magnitudes(graph, scalar_dims(graph_));
+    usual_schedule_ = std::make_shared<Schedule>(make_schedule(graph, gpu(), options_.schedule));
   }
   return usual_schedule_;
 }
