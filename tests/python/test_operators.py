@@ -86,8 +86,9 @@ WITH_GRADIENTS = {
     "cat": lambda x, y, row, empty: (torch.cat([x, y], 1), torch.stack([x, y], -1), torch.cat([row[None], empty])),
     "pad": lambda x: (F.pad(x, (1, 2)), F.pad(x, (-1, 2, 3, -2), value=1.5)),
     "max_pool": lambda image: (F.max_pool2d(image, 3, 2, 1), F.max_pool2d(image, 2, (1, 3), 1, (2, 1), ceil_mode=True)),
-    "avg_pool": lambda image: (F.avg_pool2d(image, 2), F.avg_pool2d(image, 3, 2, 1, True, count_include_pad=False)),
-    "large_pool": lambda image: (F.max_pool2d(image, 8, 3, 4), F.avg_pool2d(image, 8, 1, 4, divisor_override=3)),
+    # With padding, eager's gradient of a channels-last average is wrong on CUDA: pytorch/pytorch#188344.
+    "avg_pool": lambda image, x: (F.avg_pool2d(image, 2), F.avg_pool2d(x, 3, 2, 1, True, count_include_pad=False)),
+    "large_pool": lambda image, x: (F.max_pool2d(image, 8, 3, 4), F.avg_pool2d(x, 8, 1, 4, divisor_override=3)),
     "adaptive_pool": lambda image: [F.adaptive_avg_pool2d(image, size) for size in (1, (1, 5), (2, 3), 7)],
     "borders": lambda x: [F.pad(x, (2, 3, -1, 2), mode=mode) for mode in ("reflect", "replicate")],
     "embedding_rows": lambda x, index: [

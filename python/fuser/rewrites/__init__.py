@@ -3,11 +3,14 @@
 from torch.fx import GraphModule
 
 from fuser.rewrites.attention import simplify_attention
-from fuser.rewrites.images import keep_interpolation_whole, multiply_patches
+from fuser.rewrites.images import keep_interpolation_channels_last, keep_interpolation_whole, multiply_patches
 from fuser.rewrites.projections import merge_projections
 
 
 def rewrite(module: GraphModule) -> None:
-    for change in (simplify_attention, merge_projections, multiply_patches, keep_interpolation_whole):
-        change(module.graph)
+    simplify_attention(module.graph)
+    merge_projections(module.graph)
+    multiply_patches(module.graph)
+    keep_interpolation_channels_last(module.graph)
+    keep_interpolation_whole(module.graph)
     module.recompile()

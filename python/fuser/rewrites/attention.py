@@ -83,8 +83,8 @@ def simplify_attention(graph: Graph) -> None:
             kind = kind_of(mask, *lengths) if all(isinstance(length, int) for length in lengths) else _Mask.OTHER
             if kind is not _Mask.OTHER:
                 arguments.update(attn_mask=None, is_causal=kind is _Mask.CAUSAL)
-            elif same(example_of(mask).stride()[-1:], (0,)):
-                # With this stride PyTorch would fall back to plain products in float32.
+            elif not same(example_of(mask).stride()[-1:], (1,)):
+                # With another stride PyTorch would fall back to plain products in float32.
                 arguments["attn_mask"] = add_call(node, torch.clone, mask, memory_format=torch.contiguous_format)
         _share_heads(node, arguments)
         node.args, node.kwargs = (), arguments

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
+from torch._prims_common import suggest_memory_format
 from torch.fx import Graph
 
 from fuser.lowering.nodes import calls
@@ -45,6 +46,22 @@ def multiply_patches(graph: Graph) -> None:
 def _interpolate(*args: Any, **kwargs: Any) -> Any:
     with no_python_dispatcher():
         return torch.nn.functional.interpolate(*args, **kwargs)
+
+
+def keep_interpolation_channels_last(graph: Graph) -> None:
+    """As eager does. On a GPU, PyTorch's trace makes the result planar if it has few channels."""
+    for node in calls(graph, torch.nn.functional.interpolate):
+        result, images = example_of(node), example_of(node.all_input_nodes[0])
+        if (
+            result is None
+            or result.dim() != 4
+            or {"area", "bicubic"} & set(map(str, (*node.args, *node.kwargs.values())))
+        ):
+            continue
+        if suggest_memory_format(images) == torch.channels_last != suggest_memory_format(result):
+            relaid = add_call(node.next, torch.clone, node, memory_format=torch.channels_last)
+            relaid.meta = dict(node.meta)
+            node.replace_all_uses_with(relaid, lambda user, relaid=relaid: user is not relaid)  # type: ignore[misc]
 
 
 def keep_interpolation_whole(graph: Graph) -> None:
