@@ -24,7 +24,7 @@ std::string haystack(int nodes, int planted) {
     const std::array<std::string, 5> forms = {fmt::format("flip({}, dims=[1])", last), fmt::format("tanh({})", last),
                                               fmt::format("mean({}, dims=[1], keepdim=true)", last),
                                               fmt::format("sub(v{}, {})", id - 2, last),
-                                              fmt::format("mul({}, v{})", last, id / 10 * 5 + 1)};
+                                              fmt::format("add({}, v{})", last, id / 10 * 5 + 1)};
     text += fmt::format("v{} = {}\n", id, id == planted ? "cosh(" + last + ")" : forms[id % 5]);
   }
   return text + fmt::format("output(v{})\n", nodes - 1);
@@ -82,9 +82,7 @@ TEST(Shrink, EveryCandidateOfARandomGraphIsAGraphFileWithItsInputs) {
 
 TEST(ShrinkCommand, FindsAKernelThatTheCompilerGetsWrong) {
   const TemporaryFolder folder;
-  const char* nodes = std::getenv("FUSER_SHRINK_NODES");  // 500 takes a minute
-  const std::string file =
-      folder.write("g.fuse", haystack(nodes == nullptr ? 8 : std::stoi(nodes), nodes == nullptr ? 6 : 316));
+  const std::string file = folder.write("g.fuse", haystack(500, 316));
   const std::string broken =
       "FUSER_EMULATOR_CXX='c++ -D__builtin_coshf=__builtin_sinhf' FUSER_CHECK_DIR=" + folder.path("saved");
   const Outcome outcome = run_fuser("shrink --executor emulator " + file, broken);
