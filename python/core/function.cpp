@@ -37,7 +37,8 @@ class Call final : public Caller {
     slots_.reserve(function_.inputs.size());
     for (int input : function_.inputs) {
       const bool opaque = graph[graph.inputs()[inputs_.size()]].type.dtype == DType::kOpaque;
-      slots_.push_back({boxed_ && !opaque ? torch_.resolved(source(input)) : nb::borrow(source(input)), true});
+      slots_.push_back(
+          {function_.is_guarded || opaque ? nb::borrow(source(input)) : torch_.resolved(source(input)), true});
       inputs_.push_back(opaque ? Argument{nullptr, DType::kOpaque} : torch_.describe(slots_.back().tensor));
       if (inputs_.back().splits_elements() && graph.store_into(graph.inputs()[inputs_.size() - 1]) == kNoNode) {
         slots_.back().tensor = torch_.restrided(slots_.back().tensor, inputs_.back().strides);

@@ -35,6 +35,7 @@ struct Function {
   nb::dict numbers;                    // each call leaves here, by position, the extras that are plain numbers
   nb::object owner;                    // lives as long as this does
   std::vector<int> donated;            // the arguments that may be written over, if no one else holds them
+  bool is_guarded = false;             // by Dynamo, so that no argument is a negative view
 
   // AOTAutograd's convention: empties the list, so that an argument can be freed at its last use. Throws OverlapError,
   // and then has changed nothing.
@@ -46,7 +47,7 @@ struct Function {
   std::vector<int> written() const;
 };
 
-// A Function that Dynamo calls without AOTAutograd's wrapper. Dynamo's guards rule out negative views.
+// A Function that Dynamo calls without AOTAutograd's wrapper.
 struct DirectFunction {
   Function function;
   std::vector<int> mutated;  // the arguments whose version counters advance

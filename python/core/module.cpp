@@ -106,6 +106,7 @@ void bind_function(nb::module_& module) {
           "program"_a, "inputs"_a, "dims"_a, "outputs"_a, "prologue"_a.none(), "library"_a, "allocators"_a, "numbers"_a,
           "owner"_a.none())
       .def_ro("program", &Function::program)
+      .def_rw("is_guarded", &Function::is_guarded)
       .def_rw("donated", &Function::donated)
       .def("call_boxed", &Function::call_boxed)
       .def("survey", &Function::survey)

@@ -60,6 +60,7 @@ class Function:
     """See python/core/function.h."""
 
     donated: list[int]
+    is_guarded: bool
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from fuser.lowering import Placement, Settings, UnsupportedError, decompositions
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
 from fuser.program import Program, Setup, forget_programs
-from fuser.replay import replaying
+from fuser.replay import Replayer, replaying
 from fuser.rewrites import rewrite
 from fuser.tensors import allocators
 
@@ -84,6 +84,7 @@ class Compilation:
         self._settings = Settings(torch.are_deterministic_algorithms_enabled(), options.fallback_random)
         self._names = [readable_name(node.name) for node in module.graph.find_nodes(op="placeholder")]
         self._direct: Compiled | None = None
+        self._replayer: Replayer | None = None  # of a graph that can do without the wrapper
         self._has_stores = False
 
     @without_garbage_collection()
@@ -104,8 +105,11 @@ class Compilation:
             )(self._module, example_inputs)
         except UnsupportedError as error:
             return self._in_pytorch(self._module, str(error))
-        if self._direct is not None and aot.takes_plain_arguments(self._module, example_inputs):
-            return self._direct
+        if aot.takes_plain_arguments(self._module, example_inputs):
+            if self._direct is not None:
+                return self._direct
+            if self._replayer is not None and not self._has_stores and not torch.is_grad_enabled():
+                return self._replayer.ahead_of(wrapped)
         return _or_else(wrapped, self._module) if self._has_stores else wrapped
 
     def _inference(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
@@ -114,14 +118,21 @@ class Compilation:
         function, calls_pytorch = self._compile(module, aot.returned_arguments() if plain else {})
         if function is None:
             return _boxed(module)
-        # PyTorch's operators rely on the wrapper to turn off autograd and autocast.
-        if plain and not calls_pytorch and not self._options.cuda_graphs and aot.wrapper_is_idle():
-            self._direct = _core.DirectFunction(function, aot.visibly_mutated_arguments(), self._module)
-        return _marked_boxed(self._entry(function, module))
+        function.is_guarded = plain
+        entry = self._entry(function, module)
+        if plain and aot.wrapper_is_idle():
+            if isinstance(entry, Replayer):
+                self._replayer = entry
+            elif not calls_pytorch:  # whose operators rely on the wrapper to turn off autograd and autocast
+                self._direct = _core.DirectFunction(function, aot.visibly_mutated_arguments(), self._module)
+        return _marked_boxed(entry)
 
     def _forward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
         function, _ = self._compile(module, {})
-        return _boxed(module) if function is None else _marked_boxed(self._entry(function, module))
+        if function is None:
+            return _boxed(module)
+        function.is_guarded = aot.has_plain_arguments(module, len(self._names))
+        return _marked_boxed(self._entry(function, module))
 
     @without_garbage_collection()
     def _backward(self, module: torch.fx.GraphModule, _: Any) -> Compiled:

@@ -77,6 +77,20 @@ def layer(x, weight):
     return (x @ weight).relu() + 1
 
 
+def test_inference_under_autocast_returns_its_argument_and_needs_no_gradient(device, counts):
+    model = torch.nn.Linear(8, 8).to(device)
+    compiled, kept = replayed(lambda x: (model(x).relu(), x)), []
+    with torch.no_grad(), torch.autocast(device, torch.bfloat16):
+        for x in [torch.randn(4, 8, device=device) for _ in range(6)]:
+            y, same = compiled(x)
+            assert same is x
+            assert not y.requires_grad
+            kept.append((y, model(x).relu()))
+    for found, expected in kept:
+        torch.testing.assert_close(found, expected)
+    assert counts == {"captures": 2, "replays": 5}
+
+
 def test_the_second_call_is_recorded_and_new_inputs_are_copied_in(device, counts):
     compiled, weight = replayed(layer), torch.randn(8, 8, device=device)
     for x in [torch.randn(4, 8, device=device) for _ in range(6)]:

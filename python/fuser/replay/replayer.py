@@ -26,7 +26,7 @@ def replaying(function: _core.Function, graph: torch.fx.Graph) -> Callable[[list
     if obstacle := capture.Capturer.refusal(function.program.executor) or capture.find_obstacle(graph, library):
         _core.log_replay(f"no CUDA graph, since {obstacle}")
         return function.call_boxed
-    return _Replayer(function, capture.Capturer(capture.device_of(graph)))
+    return Replayer(function, capture.Capturer(capture.device_of(graph)))
 
 
 @dataclass
@@ -38,8 +38,11 @@ class _Kind:
     moving: set[int] = field(default_factory=set)  # the arguments that have been copied
     held: dict[int, int] = field(default_factory=dict)  # the outputs that are copied, as from Recording.held
 
+    def ready(self, addresses: Addresses) -> Recording | None:
+        return next((each for each in self.recordings if each.reads(addresses) and each.is_idle()), None)
 
-class _Replayer:
+
+class Replayer:
     def __init__(self, function: _core.Function, capturer: capture.Capturer) -> None:
         self._function = function
         self._capturer = capturer
@@ -61,8 +64,18 @@ class _Replayer:
         arguments.clear()
         return outputs
 
-    def _find(self, arguments: list[Any], layouts: bytes, addresses: Addresses) -> Recording | str:
-        """A recording that may be replayed now, or why there is none."""
+    def ahead_of(self, usual: Callable[..., Any]) -> Callable[..., Any]:
+        """Replays where it can, and otherwise calls `usual`, which takes the same arguments and comes here in turn."""
+
+        def call(*given: Any) -> Any:
+            arguments = list(given)
+            survey = self._function.survey(arguments)
+            ready = None if isinstance(survey, str) else self._kind(survey[0]).ready(survey[1])
+            return usual(*given) if ready is None else ready.replay(arguments)
+
+        return call
+
+    def _kind(self, layouts: bytes) -> _Kind:
         # A library sets itself up for each thread in its first call, which a capture could not record.
         key = (layouts, threading.get_ident(), self._capturer.current_stream(), torch.is_inference_mode_enabled())
         with self._lock:
@@ -70,11 +83,13 @@ class _Replayer:
             self._kinds.move_to_end(key)
             if len(self._kinds) > _MOST_KINDS:
                 self._kinds.popitem(last=False)
-        for recording in kind.recordings:
-            if recording.reads(addresses) and recording.is_idle():
-                return recording
+        return kind
+
+    def _find(self, arguments: list[Any], layouts: bytes, addresses: Addresses) -> Recording | str:
+        """A recording that may be replayed now, or why there is none."""
+        kind = self._kind(layouts)
         try:
-            return self._record(kind, arguments, addresses)
+            return kind.ready(addresses) or self._record(kind, arguments, addresses)
         except torch.OutOfMemoryError:
             self._ran_out_of_memory = True
             return "a recording did not fit in memory"
