@@ -6,6 +6,8 @@
 
 namespace fuser {
 
+constexpr const char* kInTile = ".elements + (columns * row_thread + column)";
+
 AccessPrinter::AccessPrinter(const Stage& stage, Draft& draft, ValuePrinter& values)
     : stage_(stage), body_(stage.body), mapping_(stage.mapping), draft_(draft), values_(values) {}
 
@@ -124,10 +126,47 @@ std::string AccessPrinter::staging_slot(ValueId load) {
                      mapping_.threads() * stage_.loads[load].elements);
 }
 
+int AccessPrinter::tile_bytes(int buffer) const {
+  return static_cast<int>(mapping_.rows.threads * mapping_.columns.tile()) * size_of(body_.buffers[buffer].dtype) +
+         kVectorBytes;
+}
+
+std::string AccessPrinter::tile(int buffer, const std::string& shared) const {
+  return fmt::format("Tile<{}, {}, {}>({}, tile_start)", memory_type(body_.buffers[buffer].dtype),
+                     mapping_.rows.threads * mapping_.columns.tile(), mapping_.threads(), shared);
+}
+
+std::string AccessPrinter::load_tile(ValueId load) {
+  const int buffer = body_.values[load].buffer;
+  return tile(buffer, values_.name(load, "staged") +
+                          (mapping_.staged_rows > 1 ? fmt::format(" + shelf * {}", tile_bytes(buffer)) : ""));
+}
+
+std::string AccessPrinter::store_tile(const StageStore& store) const {
+  return tile(store.buffer, fmt::format("stored{}", &store - stage_.stores.data()));
+}
+
+void AccessPrinter::flush_tiles() {
+  for (const StageStore& store : stage_.stores) {
+    if (store.access.tiled)
+      draft_.line("{}.flush(in_global({}) + tile_start, tile_count);", store_tile(store),
+                  values_.pointer(store.buffer));
+  }
+}
+
 int AccessPrinter::declare_staging(int offset) {
   int bytes = 0;
+  auto declare_tile = [&](const std::string& name, int size) {
+    draft_.line("unsigned char* const {} = shared_memory() + {};", name, offset + std::exchange(bytes, bytes + size));
+  };
+  for (const StageStore& store : stage_.stores) {
+    if (store.access.tiled)
+      declare_tile(fmt::format("stored{}", &store - stage_.stores.data()), tile_bytes(store.buffer));
+  }
   for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
-    if (!stage_.loads[id].staged) continue;
+    if (stage_.loads[id].tiled)
+      declare_tile(values_.name(id, "staged"), mapping_.staged_rows * tile_bytes(body_.values[id].buffer));
+    if (!stage_.loads[id].staged || stage_.loads[id].tiled) continue;
     const DType type = body_.values[id].type;
     const int elements = stage_.loads[id].elements;
     draft_.line("{0}* const {1} = ({0}*)(shared_memory() + {2}) + {3} * threadIdx.x;", memory_type(type),
@@ -139,10 +178,14 @@ int AccessPrinter::declare_staging(int offset) {
 }
 
 void AccessPrinter::start_copies(bool by_column) {
+  for (ValueId id = 0; id < std::ssize(stage_.loads) && by_column; ++id) {
+    if (stage_.loads[id].tiled)
+      draft_.line("{}.fetch({} + tile_start, tile_count);", load_tile(id), values_.pointer(body_.values[id].buffer));
+  }
   for_steps(by_column ? kColumnBits : 0, [&] {
     for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
       const Access& access = stage_.loads[id];
-      if (!access.staged || is_by_column(id) != by_column) continue;
+      if (!access.staged || access.tiled || is_by_column(id) != by_column) continue;
       const Value& value = body_.values[id];
       const auto bounds = readable_bounds(id);
       draft_.line("stage<{}, {}>({}, {}, {}, {}{});", access.elements, access.width, staging_slot(id),
@@ -159,7 +202,8 @@ void AccessPrinter::declare_load(ValueId id) {
   const Buffer& buffer = body_.buffers[value.buffer];
   const uint32_t varies = with_vectors(value.variables) & ~access.lanes;
   const std::string type = buffer.partial ? ValuePrinter::state_type(buffer.state)
-                                          : fmt::format("Vector<{}, {}>", memory_type(value.type), access.elements);
+                                          : fmt::format("{}<{}, {}>", access.shifted ? "Shifted" : "Vector",
+                                                        memory_type(value.type), access.elements);
   const std::string name = values_.name(id, "in");
   draft_.line("{} {}{};", type, name, extents(varies));
   values_.define(id, buffer.partial
@@ -171,14 +215,14 @@ void AccessPrinter::issue_load(ValueId id) {
   const Value& value = body_.values[id];
   const Access& access = stage_.loads[id];
   const std::string target = values_.name(id, "in") + subscripts(with_vectors(value.variables) & ~access.lanes);
-  if (access.staged)
+  if (access.staged && !access.tiled)
     return draft_.line("{} = load<{}, {}>({});", target, access.elements, access.width, staging_slot(id));
   const std::string condition = wanted(access, value.variables, value.mask);
   if (access.shifted) {
     return draft_.line("{} = load_shifted<{}, Index>(in_global({}), {}, {}{});", target, access.elements,
                        values_.pointer(value.buffer), values_.index(access.start), span(id), as_argument(condition));
   }
-  const std::string source = address(value.buffer, access);
+  const std::string source = access.tiled ? load_tile(id) + kInTile : address(value.buffer, access);
   if (body_.buffers[value.buffer].partial)
     return draft_.line("if ({}) {} = *({});", as_condition(condition), target, source);
   if (const auto bounds = readable_bounds(id)) {
@@ -218,7 +262,7 @@ void AccessPrinter::finish_store(const StageStore& store, const std::string& val
   const Access& access = store.access;
   std::string condition = wanted(access, store.once_per_row ? kRowBits : kRowBits | kColumnBits, store.mask);
   if (store.once_per_row) condition += " && leads_row";
-  const std::string target = address(store.buffer, access);
+  const std::string target = access.tiled ? store_tile(store) + kInTile : address(store.buffer, access);
   if (store.adds) return draft_.line("if ({}) add_atomically({}, {}[0]);", as_condition(condition), target, values);
   if (const auto bounds = lane_bounds(access)) {
     return draft_.line("store_part<{}>({}, {}, {}, {}{});", access.width, target, values, bounds->first, bounds->second,

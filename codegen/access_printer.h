@@ -29,6 +29,8 @@ class AccessPrinter {
   void start_copies(bool by_column);
   // Declares where they go, from `offset` on, and returns the bytes that it takes.
   int declare_staging(int offset);
+  // Writes out the tiles that the block's stores went to.
+  void flush_tiles();
 
   // One step of stores: `print_lane` comes first in the loop over the lanes.
   void store(std::span<const StageStore* const> stores, uint32_t variables, const std::function<void()>& print_lane);
@@ -42,6 +44,10 @@ class AccessPrinter {
   std::string span(ValueId load);
   bool is_by_column(ValueId load) const;
   std::string staging_slot(ValueId load);
+  int tile_bytes(int buffer) const;
+  std::string tile(int buffer, const std::string& shared) const;
+  std::string load_tile(ValueId load);
+  std::string store_tile(const StageStore& store) const;
   void declare_load(ValueId id);
   void issue_load(ValueId id);
   void finish_store(const StageStore& store, const std::string& values);

@@ -95,6 +95,10 @@ class StagePrinter {
     draft_.line("const Index row = {} * {} + row_thread;", mapping_.rows.threads, block);
     if (values_.checks_rows) draft_.line("const bool row_ok = {} * row < rows;", mapping_.rows.lanes);
     if (mapping_.staged_rows > 1) draft_.line("const int shelf = {} % {};", round, mapping_.staged_rows);
+    if (!stage_.work.tiled) return;
+    draft_.line("const i64 tile_start = i64(row - row_thread) * columns;");
+    draft_.line("const Index rows_left = rows - (row - row_thread);");
+    draft_.line("const int tile_count = int(rows_left < {0} ? rows_left : {0}) * int(columns);", mapping_.rows.threads);
   }
 
   void for_turns(const std::function<void()>& print) {
@@ -159,13 +163,13 @@ class StagePrinter {
     define_row("round");
     if (mapping_.rows.lanes == 1) load_row_scalars();
     if (mapping_.staged_turns > 0) draft_.line("await_copies<{}>();", mapping_.staged_rows - 1);
+    if (stage_.work.tiled) draft_.line("__syncthreads();");
     for (int phase = 0; phase < std::max(stage_.work.passes, 1); ++phase) print_phase(phase);
     print_row_stores();
-    if (!mapping_.finishes_rows() && stage_.work.passes > 0) {
-      accesses_.for_lanes(kRowLaneBit, [&] {
-        store_states(reductions_over(kColumnBits), "column_block", " && column_thread == 0", row_state());
-      });
-    }
+    if (stage_.work.tiled && (mapping_.rows.loops || stage_.work.tiled_bytes > 0)) draft_.line("__syncthreads();");
+    accesses_.flush_tiles();
+    if (!mapping_.finishes_rows() && stage_.work.passes > 0)
+      store_states(reductions_over(kColumnBits), "column_block", " && column_thread == 0", "", kRowLaneBit);
     if (mapping_.rows.loops) values_.close();
   }
 
@@ -229,7 +233,12 @@ class StagePrinter {
     for (ValueId id : hoisted) values_.define(id, values_.name(id, "row") + "[row_lane]");
   }
 
-  void accumulate(ValueId id) {
+  bool merges(ValueId id) const {
+    const Value& element = body_.values[body_.values[id].operands[0]];
+    return element.kind == Kind::kLoad && body_.buffers[element.buffer].partial;
+  }
+
+  std::string own_state(ValueId id) {
     const Value& value = body_.values[id];
     std::string state = values_.name(id, "state");
     if (value.reduced == kColumnBits) {
@@ -239,18 +248,29 @@ class StagePrinter {
                    ? "[0]"
                    : accesses_.subscripts(1U << kColumn) + (mapping_.columns.lanes > 1 ? "[column_lane]" : "[0]");
     }
-    const Value& element = body_.values[value.operands[0]];
-    const bool merges = element.kind == Kind::kLoad && body_.buffers[element.buffer].partial;
+    return state;
+  }
+
+  void accumulate(ValueId id, std::string_view action = "add") {
+    const Value& value = body_.values[id];
     std::string arguments = values_.value(value.operands[0]);
     if (value.operands.size() > 1) arguments += ", " + values_.value(value.operands[1]);
-    const bool ascends = value.operands.size() > 1 && value.reduced == kColumnBits &&
-                         body_.values[value.operands[1]].index == stage_.column;
+    const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() > 1 &&
+                         value.reduced == kColumnBits && body_.values[value.operands[1]].index == stage_.column;
     const std::string inside = values_.inside(value.reduced);
-    draft_.line("{}{}.{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), state,
-                merges    ? "merge"
-                : ascends ? "add_later"
-                          : "add",
+    draft_.line("{}{}.{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), own_state(id),
+                merges(id) ? "merge"
+                : ascends  ? "add_later"
+                           : action,
                 arguments);
+  }
+
+  void prepare_exponentials(std::span<const ValueId> reductions) {
+    for (ValueId id : reductions) {
+      if (body_.values[id].state.op != Op::kExp || merges(id)) continue;
+      accesses_.for_lanes(kAllBits, [&] { accumulate(id, "expect"); });
+      accesses_.for_lanes(body_.values[id].variables, [&] { draft_.line("{}.prepare();", own_state(id)); });
+    }
   }
 
   void print_phase(int phase) {
@@ -276,6 +296,7 @@ class StagePrinter {
       accesses_.load(values_.unknown(roots), true);
       declare_across(across);
       accesses_.for_vectors_inside([&] {
+        prepare_exponentials(reductions);
         accesses_.store(stores, kAllBits,
                         [&] { std::ranges::for_each(reductions, [&](ValueId id) { accumulate(id); }); });
       });
@@ -306,19 +327,30 @@ class StagePrinter {
     accesses_.store(stores, kRowBits, [] {});
   }
 
-  void store_state(const Partial& partial, std::string_view part, const std::string& condition,
-                   const std::string& subscript) {
-    const Value& value = body_.values[partial.value];
-    const std::string states = values_.size(fmt::format("states{}", partial.value), partial.states);
-    const std::string place = values_.index(value.index);
-    draft_.line("if ({}) {}[{} * i64({}) + {}] = {}{};", as_condition(values_.inside(value.variables) + condition),
-                values_.pointer(partial.buffer), part, states, place, values_.name(partial.value, "state"), subscript);
-  }
-
+  // `step` is the subscript of the array that has a state for each `lane`, which may be no variable at all.
   void store_states(std::span<const ValueId> reductions, std::string_view part, const std::string& condition,
-                    const std::string& subscript) {
+                    const std::string& step, uint32_t lane) {
     for (const Partial& partial : stage_.partials) {
-      if (std::ranges::count(reductions, partial.value) > 0) store_state(partial, part, condition, subscript);
+      if (std::ranges::count(reductions, partial.value) == 0) continue;
+      const Value& value = body_.values[partial.value];
+      const std::string states = values_.name(partial.value, "state") + step;
+      auto print = [&](const Index& place, uint32_t variables, fmt::format_string<std::string, std::string> action,
+                       std::string source) {
+        const std::string count = values_.size(fmt::format("states{}", partial.value), partial.states);
+        std::string target =
+            fmt::format("{}[{} * i64({}) + {}]", values_.pointer(partial.buffer), part, count, values_.index(place));
+        draft_.line("if ({}) {};", as_condition(values_.inside(variables) + condition),
+                    fmt::format(action, std::move(target), std::move(source)));
+      };
+      if (partial.in_vectors) {
+        print(value.index.without(kRowLane).without(kColumnLane), value.variables & ~lane, "store_states(&{}, {})",
+              states);
+        continue;
+      }
+      const std::string subscript = accesses_.subscripts(lane);
+      accesses_.for_lanes(lane, [&] {
+        print(value.index, value.variables, "{} = {}", states + (subscript.empty() ? "[0]" : subscript));
+      });
     }
   }
 
@@ -328,11 +360,8 @@ class StagePrinter {
     const int apart = separate_row_threads(stage_.work, mapping_);
     accesses_.for_steps(kColumnBits, [&] {
       const bool shared = meetings_.meet_across(across, step);
-      accesses_.for_lanes(kColumnLaneBit, [&] {
-        store_states(across, apart == 1 ? "row_block" : fmt::format("({} * row_block + row_thread)", apart),
-                     fmt::format(" && row_thread < {}", apart),
-                     step + (mapping_.columns.lanes > 1 ? "[column_lane]" : "[0]"));
-      });
+      store_states(across, apart == 1 ? "row_block" : fmt::format("({} * row_block + row_thread)", apart),
+                   fmt::format(" && row_thread < {}", apart), step, kColumnLaneBit);
       if (shared && !step.empty()) draft_.line("__syncthreads();");
     });
   }
@@ -340,7 +369,7 @@ class StagePrinter {
   void finish_all() {
     const std::vector<ValueId> all = reductions_over(kAllBits);
     meetings_.meet_all(all);
-    store_states(all, "block", " && threadIdx.x == 0", "[0]");
+    store_states(all, "block", " && threadIdx.x == 0", "", 0);
   }
 
   const Stage& stage_;

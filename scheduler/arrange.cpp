@@ -32,13 +32,18 @@ class Arranger {
   Arranger(const Body& body, const Space& space, std::optional<AxisSet> along)
       : body_(body), space_(space), along_(along), points_(space.count(space.all()).hint()) {}
 
-  Arrangement run() {
+  Arrangement run(bool tiled) {
     list_traffic();
     choose_axes();
     Work& work = result_.work;
     work.rows = space_.count(set_of(result_.rows));
     work.columns = space_.count(set_of(result_.columns));
-    choose_lanes();
+    work.tiled = tiled;
+    if (!tiled) choose_lanes();
+    result_.may_tile = result_.reduces_along && !work.rows_fast && !result_.rows.empty() && crosser_ == nullptr &&
+                       lead_ != nullptr && (work.peeled || work.column_lanes != natural_lanes());
+    if (tiled) work.tiled = plan(*lead_, false).tiled;
+    if (lead_ != nullptr) measure_run();
     count_traffic();
     count_instructions(count_passes());
     return std::move(result_);
@@ -235,6 +240,17 @@ class Arranger {
     }
   }
 
+  void measure_run() {
+    Work& work = result_.work;
+    const Axes& fast = work.rows_fast ? result_.rows : result_.columns;
+    const Axes& slow = work.rows_fast ? result_.columns : result_.rows;
+    int64_t run = 1;
+    auto axis = fast.rbegin();
+    for (; axis != fast.rend() && lead_->stride(*axis) == run; ++axis) run *= space_.extents[*axis].hint();
+    work.run = axis == fast.rend() || run == 1 ? 0 : run;
+    work.runs_continue = slow.empty() || lead_->stride(slow.back()) == run;
+  }
+
   void count_traffic() {
     Work& work = result_.work;
     const AxisSet columns = set_of(result_.columns);
@@ -245,6 +261,7 @@ class Arranger {
     for (const Traffic& traffic : traffic_) {
       const int size = traffic.buffer->partial ? 4 * traffic.buffer->state.words() : size_of(traffic.buffer->dtype);
       if (&traffic == lead_) work.element_bytes = size;
+      if (&traffic == crosser_) work.crossing_bytes = size, work.crossing_stores = traffic.is_store;
       const bool by_point = (traffic.axes & columns) != 0 && ((traffic.axes & ~columns) != 0 || result_.rows.empty());
       const bool streamed = streams(traffic) && by_point;
       if (traffic.is_store) {
@@ -255,14 +272,18 @@ class Arranger {
         so_far += added;
         work.read_bytes += added;
         if (streamed) work.streamed_bytes += size;
+        if (!streamed && (traffic.axes & columns) != 0) work.table_bytes += size;
         if (traffic.axes != 0 && (traffic.axes & columns) == 0) work.row_bytes += size;
       }
       if (!chooses || fast.empty() || traffic.fast_axis < 0 || (traffic.axes & columns) == 0 ||
           (traffic.axes >> fast.back() & 1) == 0)
         continue;
       const Access access = plan(traffic, true);
-      if (streamed && !traffic.is_store && access.width * size >= kLeastCopyBytes && !traffic.buffer->partial)
-        work.stageable_bytes += size;
+      const bool copies =
+          access.tiled || (streamed && access.width * size >= kLeastCopyBytes && !traffic.buffer->partial);
+      if (copies && !traffic.is_store) work.stageable_bytes += size;
+      if (access.tiled && traffic.is_store) work.tiled_bytes += size;
+      if (access.shifted) ++work.shifted_loads;
       if (access.lanes != 0) continue;
       ++work.narrow_accesses;
       if (streamed && traffic.stride(fast.back()) * size >= 2 * kVectorBytes) ++work.scattered_accesses;
@@ -335,8 +356,8 @@ class Arranger {
 
 }  // namespace
 
-Arrangement arrange(const Body& body, const Space& space, std::optional<AxisSet> along) {
-  return Arranger(body, space, along).run();
+Arrangement arrange(const Body& body, const Space& space, std::optional<AxisSet> along, bool tiled) {
+  return Arranger(body, space, along).run(tiled);
 }
 
 }  // namespace fuser

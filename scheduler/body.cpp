@@ -42,7 +42,7 @@ int Value::instructions() const {
   if (kind == Kind::kConstant || kind == Kind::kHostScalar) {
     cost = 0;
   } else if (kind == Kind::kReduce) {
-    cost = state.op == Op::kExp ? 9 : state.words() > 1 ? 6 : 1;
+    cost = state.op == Op::kExp ? 7 : state.words() > 1 ? 6 : 1;
   } else if (kind == Kind::kOperation) {
     cost = approximate ? (info(op).cost + 1) / 2 : info(op).cost;
   }

@@ -46,7 +46,7 @@ struct Value {
     kChecked,     // its operand, which must lie in [0, `index`) if `mask`
     kConvert,     // its operand, rounded or wrapped to `type`
     kOperation,
-    kReduce,  // of its first operand; the second is the element's position, for argmax and argmin
+    kReduce,  // of its first operand; a second is the element's position for argmax and argmin, and else a factor
   };
 
   Kind kind;

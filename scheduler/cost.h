@@ -13,11 +13,6 @@ constexpr double kTransferUs = 10.0;
 double memory_us(double bytes, const Gpu& gpu);
 double arithmetic_us(double instructions, const Gpu& gpu);
 
-// Clusters leave some multiprocessors over.
-int usable_multiprocessors(const Mapping& mapping, const Gpu& gpu);
-// The blocks that fit on one of them, by threads, registers and shared memory; 0 if none does.
-int resident_blocks(const Work& work, const Mapping& mapping, const Gpu& gpu);
-
 // The time of one launch.
 double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu);
 // With the further launches that it takes when its reductions do not end within it.

@@ -47,6 +47,10 @@ void LaneBinder::bind_data(AtomId atom, uint32_t variables) {
 
 Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
                    uint32_t mask) {
+  if (work.tiled && mask == 0 && buffer.aligned && !buffer.partial && buffer.span == work.rows * work.columns &&
+      address == Index{0, {{kRow, work.columns}, {kColumn, 1}}}) {
+    return {.start = address, .tiled = true};
+  }
   const Extent row_step = address.coefficient(kRowLane);
   const Extent column_step = address.coefficient(kColumnLane);
   Access access;

@@ -337,8 +337,12 @@ class Lowering {
       value.operands = {load(partial->second, index, kNoValue, anchor.node)};
     } else {
       const NodeId operand = online != rules_.online.end() ? online->second : node.operands[0];
-      const ValueId element = at(operand, place(operand_position(anchor), kNoValue), anchor.node);
-      value.operands = {convert(element, node.operand_type)};
+      const Place where = place(operand_position(anchor), kNoValue);
+      if (value.state.op == node.op && numerics(operand).contracted && is_member(operand)) {
+        value.operands = {operand_at(operand, 0, where), operand_at(operand, 1, where)};
+      } else {
+        value.operands = {convert(at(operand, where, anchor.node), node.operand_type)};
+      }
       if (finds_position) {
         value.operands.push_back(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = flat(anchor.reduced)}));
       }

@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "scheduler/cost.h"
+#include "scheduler/occupancy.h"
 
 namespace fuser {
 namespace {
@@ -19,7 +20,7 @@ constexpr int kLeastBlockThreads = 128;
 constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxLoopSteps = 8;
 constexpr int kMaxSteps = 32;
-constexpr int kSectorBytes = 32;
+constexpr int kMostWaves = 16;
 // A body that costs more than this for a thread's unrolled elements compiles slowly, and gains nothing.
 constexpr double kUnrolledInstructions = 2400;
 
@@ -54,6 +55,10 @@ class Search {
         mapping.rows.threads = threads / mapping.columns.threads;
         mapping.rows.blocks = ceil_of(row_vectors_, mapping.rows.threads);
         if (!is_sensible(mapping)) continue;
+        if (work_.tiled) {
+          try_tile(mapping);
+          continue;
+        }
         if (reduces) try_whole_rows(mapping);
         if (!work_.must_finish) try_split_rows(mapping);
       }
@@ -69,8 +74,16 @@ class Search {
     if (mapping.columns.threads > most_columns) return false;
     if (mapping.rows.threads > most_rows && mapping.columns.threads < most_columns) return false;
     const Spread& fast = work_.rows_fast ? mapping.rows : mapping.columns;
-    return fast.threads >= (work_.rows_fast ? most_rows : most_columns) ||
+    return work_.tiled || fast.threads >= (work_.rows_fast ? most_rows : most_columns) ||
            fast.threads * fast.lanes * work_.element_bytes >= kSectorBytes;
+  }
+
+  void try_tile(Mapping mapping) {
+    const int64_t steps = ceil_of(column_vectors_, mapping.columns.threads);
+    if (steps > most_steps_) return;
+    mapping.columns.steps = static_cast<int>(steps);
+    mapping.staged_turns = mapping.staged_rows = 1;
+    if (resident_blocks(work_, mapping, gpu_) > 0) work_.across_words > 0 ? try_row_loops(mapping) : consider(mapping);
   }
 
   // One block or one cluster has all of a row.
@@ -120,8 +133,12 @@ class Search {
       const int64_t slots = int64_t{usable_multiprocessors(mapping, gpu_)} * mapping.resident;
       const int64_t blocks = std::max<int64_t>(slots / mapping.columns.blocks.hint() / period, 1) * period;
       if (blocks >= base.rows.blocks.hint()) return consider(base);
-      mapping.rows.blocks = blocks;
-      consider(mapping);
+      // With several waves, the faster multiprocessors take more blocks.
+      for (mapping.rows.blocks = blocks;
+           mapping.rows.blocks.hint() < std::min(base.rows.blocks.hint(), kMostWaves * blocks + 1);
+           mapping.rows.blocks = mapping.rows.blocks * 4) {
+        consider(mapping);
+      }
     }
   }
 
@@ -147,7 +164,7 @@ class Search {
   void try_waves(Mapping mapping, int64_t tiles) {
     mapping.columns.loops = true;
     const int64_t slots = int64_t{gpu_.multiprocessors} * resident_blocks(work_, mapping, gpu_);
-    for (int64_t halves : {1, 2, 4, 8}) {
+    for (int64_t halves : {1, 2, 4, 8, 16}) {
       const int64_t blocks = std::min(slots * halves / 2 / mapping.rows.blocks.hint(), tiles);
       if (blocks < 2) continue;
       mapping.columns.blocks = blocks;
@@ -181,11 +198,13 @@ class Search {
 // The layers of a model ask the same questions again and again.
 Mapping remembered_search(const Work& work, const Gpu& gpu) {
   constexpr size_t kMostRemembered = 4096;
-  const auto key = std::tuple(work.rows, work.columns, work.row_lanes, work.column_lanes, work.rows_fast, work.peeled,
-                              work.passes, work.along_words, work.across_words, work.reduces_all, work.must_finish,
-                              work.element_bytes, work.streamed_bytes, work.stageable_bytes, work.row_bytes,
-                              work.narrow_accesses, work.scattered_accesses, work.read_bytes, work.written_bytes,
-                              work.instructions, work.repeated_instructions, work.row_instructions);
+  const auto key =
+      std::tuple(work.rows, work.columns, work.row_lanes, work.column_lanes, work.rows_fast, work.peeled, work.passes,
+                 work.along_words, work.across_words, work.reduces_all, work.must_finish, work.element_bytes,
+                 work.streamed_bytes, work.stageable_bytes, work.row_bytes, work.narrow_accesses,
+                 work.scattered_accesses, work.read_bytes, work.written_bytes, work.instructions,
+                 work.repeated_instructions, work.row_instructions, work.tiled, work.tiled_bytes, work.table_bytes,
+                 work.shifted_loads, work.crossing_bytes, work.crossing_stores, work.run, work.runs_continue);
   thread_local absl::flat_hash_map<std::decay_t<decltype(key)>, Mapping> answers;
   thread_local Gpu last_gpu{};
   if (gpu != last_gpu || answers.size() == kMostRemembered) answers.clear(), last_gpu = gpu;

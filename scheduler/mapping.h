@@ -14,6 +14,7 @@ namespace fuser {
 constexpr int kWarpThreads = 32;
 constexpr int kBlockThreads = 256;  // of launches that are packed together
 constexpr int kVectorBytes = 16;
+constexpr int kSectorBytes = 32;
 
 // What a launch has to do, as far as its mapping and its time depend on it.
 struct Work {
@@ -23,6 +24,7 @@ struct Work {
   int column_lanes = 1;
   bool rows_fast = false;  // neighbours in memory are in neighbouring rows
   bool peeled = false;     // rows start anywhere in a vector
+  bool tiled = false;      // a block's rows are adjacent in memory, and pass through shared memory as one flat tile
   int passes = 0;          // over a row, with reductions along it between them; 0 without such reductions
   int along_words = 0;     // of the states that reductions along the rows keep for each row
   int across_words = 0;    // and those across the rows, for each column
@@ -30,11 +32,18 @@ struct Work {
   bool must_finish = false;    // its rows may not be split over blocks
   bool ordered = false;        // rows that write to one destination must run in order, in one warp
   int element_bytes = 4;       // of the access that the lanes are chosen for
+  int64_t run = 0;             // its elements that are adjacent along the fast dimension, if that is not all of them
+  bool runs_continue = true;   // in the other dimension
   int streamed_bytes = 0;      // loaded for each point
   int stageable_bytes = 0;     // those of them that can be copied straight to shared memory
+  int tiled_bytes = 0;         // stored for each point by way of a tile
+  int table_bytes = 0;         // loaded for each point from tensors that rows share
   int row_bytes = 0;           // loaded for each row
   int narrow_accesses = 0;     // for each point, those that a vector does not serve
   int scattered_accesses = 0;  // and those where neighbouring threads are far apart in memory
+  int shifted_loads = 0;       // for each vector
+  int crossing_bytes = 0;  // of an element of the access that runs across the vectors of the others, if there is one
+  bool crossing_stores = false;
   double read_bytes = 0;
   double written_bytes = 0;
   double instructions = 0;           // for each point
@@ -81,7 +90,8 @@ inline int separate_row_threads(const Work& work, const Mapping& mapping) {
   return work.peeled ? std::min(mapping.rows.threads, mapping.columns.lanes) : 1;
 }
 
-// The mapping with the least predicted time. It may have fewer lanes than the work asks for. Guards what it relies on.
+// The mapping with the least predicted time. It may have fewer lanes than the work asks for, and stages nothing if
+// tiled work has rows too long for a tile. Guards what it relies on.
 Mapping choose_mapping(const Work& work, const Gpu& gpu);
 
 }  // namespace fuser

@@ -52,7 +52,8 @@ std::vector<Numerics> decide_numerics(const Graph& graph, const std::vector<bool
       ++use.count;
       use.wants_rounding |= !same_type || leaves || jumps(node) || node.op == Op::kCast || (moves && rounded);
       use.wants_precision |= leaves || jumps(node) || !approximate;
-      use.in_sum = (node.op == Op::kAdd || node.op == Op::kSub) && same_type && is_float(node.type.dtype);
+      const bool adds = node.op == Op::kAdd || node.op == Op::kSub || node.op == Op::kSum || node.op == Op::kMean;
+      use.in_sum = adds && same_type && is_float(node.type.dtype);
     }
   }
   return numerics;

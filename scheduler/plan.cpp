@@ -197,6 +197,20 @@ class Planner {
     return space;
   }
 
+  std::pair<Arrangement, Mapping> map_stage(const Body& body, const Space& space, std::optional<AxisSet> along,
+                                            bool must_finish) const {
+    const Gpu& gpu = context_.gpu;
+    Arrangement plain = arrange(body, space, along);
+    plain.work.must_finish = must_finish;
+    const Mapping mapping = choose_mapping(plain.work, gpu);
+    if (!plain.may_tile || must_finish) return {plain, mapping};
+    const Arrangement tiled = arrange(body, space, along, /*tiled=*/true);
+    if (!tiled.work.tiled) return {plain, mapping};
+    const Mapping tile = choose_mapping(tiled.work, gpu);
+    const bool wins = tile.staged_turns > 0 && total_us(tiled.work, tile, gpu) < total_us(plain.work, mapping, gpu);
+    return wins ? std::pair(tiled, tile) : std::pair(plain, mapping);
+  }
+
   // Returns false, having done nothing, if the launch cannot finish the reductions that the selection counts on.
   bool try_stage(const Selection& selection) {
     Space space = space_for(selection);
@@ -205,9 +219,7 @@ class Planner {
     std::optional<AxisSet> along;
     if (selection.reductions != 0)
       along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
-    Arrangement arrangement = arrange(body, space, along);
-    arrangement.work.must_finish = selection.parts != 0;
-    Mapping mapping = choose_mapping(arrangement.work, context_.gpu);
+    auto [arrangement, mapping] = map_stage(body, space, along, selection.parts != 0);
     arrangement.work.row_lanes = mapping.rows.lanes;
     mapping.backwards = walks_backwards(mapping) && !mapping.clustered;
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
@@ -231,8 +243,7 @@ class Planner {
       }
     }
     plan_.bytes += static_cast<int64_t>(arrangement.work.read_bytes + arrangement.work.written_bytes);
-    plan_.stages.push_back(bind_stage(std::move(body), space, arrangement, mapping));
-    plan_.stages.back().partials = std::move(partials);
+    plan_.stages.push_back(bind_stage(std::move(body), space, arrangement, mapping, std::move(partials)));
     return true;
   }
 

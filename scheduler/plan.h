@@ -30,6 +30,7 @@ struct Access {
   Index offset;          // of a lane in the vector
   bool staged = false;   // a load that goes through shared memory
   bool shifted = false;  // a load of a vector that starts anywhere, from the aligned words around it
+  bool tiled = false;    // an element of the block's flat tile
 };
 
 struct StageStore : Store {
@@ -42,7 +43,8 @@ struct StageStore : Store {
 struct Partial {
   ValueId value;
   int buffer;
-  Extent states;  // in one part
+  Extent states;            // in one part
+  bool in_vectors = false;  // those of a thread's lanes are adjacent, and aligned to 16 bytes
 };
 
 // One launch's share of a kernel. The code generator prints it and decides nothing.

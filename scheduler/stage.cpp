@@ -55,7 +55,7 @@ class StageBinder {
     stage_ = {.body = std::move(body), .work = arrangement.work, .mapping = mapping};
   }
 
-  Stage run() {
+  Stage run(std::vector<Partial> partials) {
     const Work& work = stage_.work;
     LaneBinder bind(source_, space_, arrangement_);
     bind_values(bind);
@@ -67,6 +67,8 @@ class StageBinder {
     stage_.wide = !assume_at_most(work.rows, kLargestNarrowIndex) || !assume_at_most(work.columns, kLargestNarrowIndex);
     plan_accesses();
     choose_staged_loads();
+    for (Partial& partial : partials) partial.in_vectors = has_state_vectors(partial);
+    stage_.partials = std::move(partials);
     return std::move(stage_);
   }
 
@@ -105,6 +107,15 @@ class StageBinder {
     return plan_shifted_load(body.algebra, stage_.work, body.buffers[buffer], address, condition).value_or(access);
   }
 
+  bool has_state_vectors(const Partial& partial) const {
+    const Value& value = stage_.body.values[partial.value];
+    const Buffer words{.dtype = DType::kF32};
+    const Access access = plan_access(stage_.body.algebra, stage_.work, words, value.index, 0);
+    const bool ragged = value.reduced == kRowBits ? stage_.ragged_columns : stage_.ragged_rows;
+    return !ragged && access.width * size_of(words.dtype) == kVectorBytes &&
+           assume_multiple(partial.states, access.width);
+  }
+
   // An address in its buffer comes out right even if its terms wrap on the way; a numerator must not wrap.
   bool is_narrow_address(const Index& address) const {
     const IndexAlgebra& algebra = stage_.body.algebra;
@@ -123,7 +134,9 @@ class StageBinder {
     for (size_t id = 0; id < stage_.loads.size(); ++id) {
       const Value& value = stage_.body.values[id];
       Access& access = stage_.loads[id];
-      if (value.kind != Value::Kind::kLoad || !stage_.body.needs(value).empty()) continue;
+      access.staged = access.tiled;
+      if (access.tiled) point_room -= size_of(value.type);
+      if (value.kind != Value::Kind::kLoad || access.tiled || !stage_.body.needs(value).empty()) continue;
       const Buffer& buffer = stage_.body.buffers[value.buffer];
       const int size = size_of(buffer.dtype);
       const bool by_point = (value.variables & kColumnBits) != 0;
@@ -169,8 +182,9 @@ class StageBinder {
 
 }  // namespace
 
-Stage bind_stage(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping) {
-  return StageBinder(std::move(body), space, arrangement, mapping).run();
+Stage bind_stage(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping,
+                 std::vector<Partial> partials) {
+  return StageBinder(std::move(body), space, arrangement, mapping).run(std::move(partials));
 }
 
 }  // namespace fuser

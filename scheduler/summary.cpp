@@ -146,7 +146,13 @@ bool reduces_fastest_dim(const Graph& graph, NodeId id) {
 
 Work estimate_work(const Graph& graph, const Summary& summary) {
   const Space& space = summary.space;
-  const AxisSet along = space.reductions.empty() ? space.all() : row_axes(graph, space);
+  AxisSet along = space.reductions.empty() ? space.all() : row_axes(graph, space);
+  // Reductions across those rows that reach no write of their own are there to be used at every point.
+  const AxisSet across = space.all() & ~along;
+  auto keeps_columns = [&](const Anchor& anchor) { return set_of(anchor.axes) == along; };
+  if (across != 0 && std::ranges::any_of(space.reductions, keeps_columns) &&
+      std::ranges::none_of(space.writes, keeps_columns))
+    along = across;
   // Hints alone: an estimate must not leave guards behind.
   Work work{
       .rows = space.count(space.all() & ~along).hint(), .columns = space.count(along).hint(), .passes = summary.passes};

@@ -1,13 +1,15 @@
 // Vectors: N elements in the words that memory holds them in, moved kWidth elements at a time.
 
+//@ Chunk
+template <int kBytes>
+struct alignas(kBytes) Chunk {
+  unsigned words[kBytes / 4];
+};
+
 //@ Vector
 template <class T, int N>
 struct Vector {
   unsigned words[(N * sizeof(T) + 3) / 4];
-};
-template <int kBytes>
-struct alignas(kBytes) Chunk {
-  unsigned words[kBytes / 4];
 };
 template <class T>
 constexpr bool kIsNarrowFloat = requires { T::kIsTopOfFloat; };
@@ -112,27 +114,37 @@ inline Vector<T, N> load_part(const T* address, Index first, Index last, bool wa
   return vector;
 }
 
+//@ Shifted
+// N narrow elements that start `bytes` into the aligned words around them. Shifting at each use lets loads overlap.
+template <class T, int N>
+struct Shifted {
+  Vector<T, N + 8 / sizeof(T)> around;
+  int bytes;
+};
+template <class T, int N>
+inline auto get(const Shifted<T, N>& shifted, int lane) {
+  const unsigned* words = shifted.around.words + lane * sizeof(T) / 4;
+  const unsigned first = words[0], second = words[1], third = words[2];
+  const bool skips = shifted.bytes >= 4;
+  const Vector<T, 4 / sizeof(T)> word = {shift_down(skips ? second : first, skips ? third : second, 8 * shifted.bytes)};
+  return get(word, lane % (4 / sizeof(T)));
+}
+
 //@ load_shifted
-// N narrow elements from any `offset` in a tensor of `span` of them. Lanes outside the tensor are zero.
+// From any `offset` in a tensor of `span` elements. Lanes outside the tensor are zero.
 template <int N, class Index, class T>
-inline Vector<T, N> load_shifted(const T* tensor, Index offset, Index span, bool wanted = true) {
-  constexpr int kSlack = 8 / sizeof(T), kWords = N * sizeof(T) / 4;
-  Vector<T, N> vector = {};
-  if (wanted && offset >= kSlack && offset + N + kSlack <= span) {
-    const int bytes = (unsigned long long)(tensor + offset) % 8;
-    const auto around = load<N + kSlack, kSlack>((const T*)((const char*)(tensor + offset) - bytes));
-    unsigned words[kWords + 1];
-#pragma unroll
-    for (int word = 0; word <= kWords; ++word) words[word] = bytes >= 4 ? around.words[word + 1] : around.words[word];
-#pragma unroll
-    for (int word = 0; word < kWords; ++word) vector.words[word] = shift_down(words[word], words[word + 1], 8 * bytes);
-  } else if (wanted) {
+inline Shifted<T, N> load_shifted(const T* tensor, Index offset, Index span, bool wanted = true) {
+  constexpr int kSlack = 8 / sizeof(T);
+  const bool inside = offset >= kSlack && offset + N + kSlack <= span;
+  const int bytes = inside ? (unsigned long long)(tensor + offset) % 8 : 0;
+  Shifted<T, N> shifted = {load<N + kSlack, kSlack>((const T*)((const char*)(tensor + offset) - bytes), wanted && inside), bytes};
+  if (wanted && !inside) {
 #pragma unroll
     for (int lane = 0; lane < N; ++lane) {
-      if (offset + lane >= 0 && offset + lane < span) read_chunk<1>(vector, tensor + offset, lane);
+      if (offset + lane >= 0 && offset + lane < span) read_chunk<1>(shifted.around, tensor + offset, lane);
     }
   }
-  return vector;
+  return shifted;
 }
 
 //@ store
@@ -169,6 +181,42 @@ inline void stage(T* slot, const T* safe, const T* address, Index last, bool wan
     copy_async<kWidth * sizeof(T)>(slot + lane, valid > 0 ? address + lane : safe, valid * sizeof(T));
   }
 }
+
+//@ Tile
+// At most kCapacity adjacent elements of a tensor, from `start` on, in shared memory. They lie there at the same place
+// in a vector as in the tensor, so a block of kThreads moves them in whole vectors.
+template <class T, int kCapacity, int kThreads>
+struct Tile {
+  static constexpr int kLanes = 16 / sizeof(T);
+  T* elements;
+  int skew;
+
+  Tile(unsigned char* shared, i64 start) : elements((T*)shared + start % kLanes), skew(start % kLanes) {}
+
+  template <class Move>
+  void for_vectors(int count, Move move) const {
+#pragma unroll
+    for (int turn = 0; turn <= kCapacity / (kLanes * kThreads); ++turn) {
+      const int at = kLanes * int(threadIdx.x + turn * kThreads) - skew;
+      if (at < count) move(at);
+    }
+  }
+
+  void fetch(const T* start, int count) const {
+    if (count <= 0) return;
+    for_vectors(count, [&](int at) { copy_async<16>(elements + at, start + at, (count - at < kLanes ? count - at : kLanes) * sizeof(T)); });
+  }
+
+  void flush(T* start, int count) const {
+    for_vectors(count - kLanes + 1, [&](int at) {
+      if (at >= 0) *(Chunk<16>*)(start + at) = *(const Chunk<16>*)(elements + at);
+    });
+    // The elements of the partial vectors at the two ends.
+    const int head = (kLanes - skew) % kLanes, lane = threadIdx.x % kLanes;
+    const int at = threadIdx.x < kLanes ? lane : count - (count + skew) % kLanes + lane;
+    if (threadIdx.x < 2 * kLanes && at >= 0 && at < count && (threadIdx.x < kLanes ? at < head : at >= head)) start[at] = elements[at];
+  }
+};
 
 //@ for_owned_rows
 // A warp, which is `owner` among `owners`, runs in order the rows whose destinations it owns.

@@ -19,6 +19,7 @@ template <class T>
 struct Sum {
   T value = 0;
   void add(T element) { value += element; }
+  void add(T factor, T other) { value = fma(factor, other, value); }
   void merge(const Sum& other) { add(other.value); }
 };
 
@@ -80,14 +81,14 @@ struct Best {
 struct Exponentials {
   float sum = 0, origin = -3.4028235e38f, largest = lowest<float>();
   static float power(float exponent) { return rough_exp2(exponent * 1.44269504f); }
-  void add(float element) {
-    const float distance = element - origin;
-    const bool moves = distance > 4;
-    const float term = power(moves ? -distance : distance);
-    sum = moves ? fma(sum, term, 1.0f) : sum + term;
-    origin = moves ? element : origin;
-    largest = max_nan(largest, element);
+  // For a batch of elements: `expect` each, `prepare`, and `add` each.
+  void expect(float element) { largest = max_nan(largest, element); }
+  void prepare() {
+    const float higher = largest - origin > 4 ? largest : origin;
+    sum *= power(origin - higher);
+    origin = higher;
   }
+  void add(float element) { sum += power(element - origin); }
   void merge(const Exponentials& other) {
     const float higher = max_nan(origin, other.origin);
     sum = sum * power(origin - higher) + other.sum * power(other.origin - higher);
@@ -121,6 +122,15 @@ struct Deviation {
     value = fma(distance * own, distance * weight, value + other.value);
   }
 };
+
+//@ store_states
+template <class State, int N>
+inline void store_states(State* address, const State (&states)[N]) {
+  Chunk<16> chunks[sizeof(states) / 16];
+  memcpy(chunks, states, sizeof(states));
+#pragma unroll
+  for (int chunk = 0; chunk < sizeof(states) / 16; ++chunk) ((Chunk<16>*)in_global(address))[chunk] = chunks[chunk];
+}
 
 //@ shuffled
 template <class State>

@@ -1,0 +1,75 @@
+#include "scheduler/occupancy.h"
+
+namespace fuser {
+namespace {
+
+constexpr int kRegisters = 65536;
+constexpr int kMostThreadRegisters = 255;
+constexpr int kReservedSharedBytes = 1024;
+
+// Registers, fitted to what NVRTC takes: for the thread, for each byte that it loads, for each point that it keeps
+// between passes, and for each word of a state.
+constexpr double kThreadRegisters = 16.0;
+constexpr double kLoadedRegisters = 0.21;
+constexpr double kTableRegisters = 0.11;
+constexpr double kRowRegisters = 0.18;
+constexpr double kShiftedRegisters = 0.75;
+constexpr double kKeptRegisters = 0.47;
+constexpr double kAcrossRegisters = 2.1;
+constexpr double kAlongRegisters = 0.93;
+
+int unrolled_points(const Mapping& mapping) {
+  return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;
+}
+
+double registers(const Work& work, const Mapping& mapping) {
+  const bool keeps = work.passes > 1 && !mapping.columns.loops;
+  const double per_point = kLoadedRegisters * work.streamed_bytes + kTableRegisters * work.table_bytes +
+                           kShiftedRegisters * work.shifted_loads + (keeps ? kKeptRegisters : 0);
+  return kThreadRegisters + unrolled_points(mapping) * per_point +
+         kAcrossRegisters * mapping.columns.lanes * mapping.columns.steps * work.across_words +
+         mapping.rows.lanes * (kAlongRegisters * work.along_words + kRowRegisters * work.row_bytes);
+}
+
+}  // namespace
+
+Team row_team(const Work& work, const Mapping& mapping) {
+  return {mapping.columns.threads, work.rows_fast ? mapping.rows.threads : 1};
+}
+
+Team column_team(const Work& work, const Mapping& mapping) {
+  const int apart = separate_row_threads(work, mapping);
+  return {mapping.rows.threads / apart, work.rows_fast ? 1 : mapping.columns.threads * apart};
+}
+
+double register_pressure(const Work& work, const Mapping& mapping) {
+  return registers(work, mapping) / std::min(kRegisters / mapping.threads(), kMostThreadRegisters);
+}
+
+int64_t shared_bytes(const Work& work, const Mapping& mapping) {
+  constexpr int kSmallBuffers = 2048;
+  const int threads = mapping.threads();
+  const int64_t staged = int64_t{mapping.staged_turns} * unrolled_points(mapping) * work.stageable_bytes +
+                         (mapping.staged_rows > 1 && mapping.rows.lanes == 1 ? work.row_bytes : 0);
+  const Team along = row_team(work, mapping);
+  const Team across = column_team(work, mapping);
+  const int64_t in_cluster = mapping.clustered ? mapping.rows.threads * mapping.columns.blocks.hint() : 0;
+  const int64_t row_states = (along.warps > 1 || mapping.clustered ? threads / along.in_warp : 0) + in_cluster;
+  const int64_t column_states = across.warps > 1 ? threads / across.in_warp : 0;
+  return (staged * mapping.staged_rows + int64_t{unrolled_points(mapping)} * work.tiled_bytes) * threads +
+         4 * row_states * mapping.rows.lanes * work.along_words * (mapping.rows.loops ? 2 : 1) +
+         4 * column_states * mapping.columns.lanes * work.across_words + kSmallBuffers;
+}
+
+int usable_multiprocessors(const Mapping& mapping, const Gpu& gpu) {
+  const bool wide = mapping.clustered && mapping.columns.blocks.hint() > 2;
+  return wide ? gpu.multiprocessors - gpu.multiprocessors / 11 : gpu.multiprocessors;
+}
+
+int resident_blocks(const Work& work, const Mapping& mapping, const Gpu& gpu) {
+  const int by_registers = std::max(static_cast<int>(kRegisters / (registers(work, mapping) * mapping.threads())), 1);
+  const auto by_shared = static_cast<int>(gpu.shared_bytes / (shared_bytes(work, mapping) + kReservedSharedBytes));
+  return std::min({gpu.threads / mapping.threads(), by_registers, by_shared});
+}
+
+}  // namespace fuser

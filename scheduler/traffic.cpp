@@ -1,0 +1,79 @@
+#include "scheduler/traffic.h"
+
+#include <algorithm>
+
+namespace fuser {
+namespace {
+
+// Memory is slower by these many bytes for each run of adjacent ones that a block has, or one instruction of a warp.
+constexpr double kReadGapBytes = 5.3;
+constexpr double kWriteGapBytes = 16.0;
+constexpr double kWarpGapBytes = 2.7;
+constexpr double kStagedGapBytes = 2.1;
+// What a byte costs: each further time that its sector is written, in a partial state, and served by the cache.
+constexpr double kPartialWriteCost = 0.87;
+constexpr double kStateCost = 2.9;
+constexpr double kRereadCost = 0.074;
+constexpr double kCachedCost = 0.97;
+// Of the cache: data of this size is as likely to be in it as not.
+constexpr double kCacheShare = 0.46;
+
+// The bytes of an access that are adjacent in memory.
+struct Runs {
+  double in_block;
+  double in_warp;
+};
+
+Runs lead_runs(const Work& work, const Spread& fast, const Spread& slow) {
+  const int64_t run = work.run > 0 ? work.run : (work.rows_fast ? work.rows : work.columns).hint();
+  auto adjacent = [&](int64_t along, int64_t across) {
+    return static_cast<double>((along < run ? along : run * (work.runs_continue ? across : 1)) * work.element_bytes);
+  };
+  const double in_block = adjacent(fast.tile(), slow.tile());
+  if (work.tiled) return {in_block, kWarpThreads * kVectorBytes};
+  // A vector of several whole rows can take several instructions, each with a part of it.
+  const int whole_rows = work.transposes() && work.crossing_bytes == 0 ? slow.lanes : 1;
+  if (whole_rows > 1 && whole_rows * fast.lanes * work.element_bytes > kVectorBytes) return {in_block, kVectorBytes};
+  const int64_t in_warp = std::min(fast.threads, kWarpThreads);
+  return {in_block, adjacent(in_warp * fast.lanes, kWarpThreads / in_warp * whole_rows)};
+}
+
+Runs crossing_runs(const Work& work, const Spread& fast, const Spread& slow) {
+  const int in_warp = std::max(kWarpThreads / fast.threads, 1);
+  return {static_cast<double>(slow.tile() * work.crossing_bytes),
+          static_cast<double>(in_warp * slow.lanes * work.crossing_bytes)};
+}
+
+double state_bytes(const Work& work, const Mapping& mapping) {
+  const int64_t across = mapping.rows.blocks.hint() * separate_row_threads(work, mapping) * work.columns.hint();
+  const int64_t along = mapping.finishes_rows() ? 0 : mapping.columns.blocks.hint() * work.rows.hint();
+  return 4.0 * static_cast<double>(across * work.across_words + along * work.along_words);
+}
+
+double cached_share(double bytes, const Gpu& gpu) {
+  const double excess = bytes / (kCacheShare * static_cast<double>(gpu.cache_bytes));
+  return 1 / (1 + excess * excess * excess * excess);
+}
+
+}  // namespace
+
+double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, int reads, double running) {
+  const Spread& fast = work.rows_fast ? mapping.rows : mapping.columns;
+  const Spread& slow = work.rows_fast ? mapping.columns : mapping.rows;
+  const Runs lead = lead_runs(work, fast, slow);
+  const Runs crossing = work.crossing_bytes > 0 ? crossing_runs(work, fast, slow) : lead;
+  const Runs& loads = work.crossing_stores ? lead : crossing;
+  const Runs& stores = work.crossing_stores ? crossing : lead;
+
+  const double again = (reads - 1) * (1 - cached_share(running * work.read_bytes, gpu) * (1 - kRereadCost));
+  const double warp_gap = kWarpGapBytes + (mapping.staged_turns > 0 ? kStagedGapBytes : 0);
+  const double read = work.read_bytes * (1 + again) * (1 + kReadGapBytes / loads.in_block + warp_gap / loads.in_warp);
+  const double partial_writes =
+      std::max(kSectorBytes / stores.in_warp - 1, 0.0) + (work.peeled ? kVectorBytes / stores.in_warp : 0);
+  const double written =
+      work.written_bytes * (1 + kWriteGapBytes / stores.in_block + kPartialWriteCost * partial_writes);
+  const double cached = cached_share(work.read_bytes + work.written_bytes, gpu);
+  return (read + written) * (1 - cached * (1 - kCachedCost)) + kStateCost * state_bytes(work, mapping);
+}
+
+}  // namespace fuser
