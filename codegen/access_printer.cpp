@@ -188,9 +188,8 @@ void AccessPrinter::start_copies(bool by_column) {
       if (!access.staged || access.tiled || is_by_column(id) != by_column) continue;
       const Value& value = body_.values[id];
       const auto bounds = readable_bounds(id);
-      draft_.line("stage<{}, {}>({}, {}, {}, {}{});", access.elements, access.width, staging_slot(id),
-                  values_.pointer(value.buffer), address(value.buffer, access),
-                  bounds ? bounds->second : std::to_string(access.elements),
+      draft_.line("stage<{}, {}>({}, {}, {}{});", access.elements, access.width, staging_slot(id),
+                  address(value.buffer, access), bounds ? bounds->second : std::to_string(access.elements),
                   as_argument(wanted(access, value.variables, kNoValue)));
     }
   });

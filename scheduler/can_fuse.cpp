@@ -13,6 +13,8 @@ using Named = Rejection::Named;
 // A value that does not depend on the vector's lanes or the unrolled steps is computed once for about this many points.
 constexpr double kPointsPerThread = 8;
 constexpr int kMaxEstimatedPasses = 3;
+// The planner has ways with several passes that an estimate does not see, and can still give each pass a launch.
+constexpr double kPassesDoubt = 1.1;
 
 class Merger {
  public:
@@ -44,7 +46,10 @@ class Merger {
       if (const auto rejection = (this->*check)(merged)) return *rejection;
     }
     merged.predicted_us = predict_us(graph_, merged, context_.gpu);
-    fusion.saving_us = first_.predicted_us + second_.predicted_us - merged.predicted_us;
+    const double apart_us = first_.predicted_us + second_.predicted_us;
+    if (merged.passes > 1 && merged.predicted_us < kPassesDoubt * apart_us)
+      merged.predicted_us = std::min(merged.predicted_us, apart_us);
+    fusion.saving_us = apart_us - merged.predicted_us;
     return fusion;
   }
 
@@ -122,7 +127,11 @@ class Merger {
           {reduction.node, unifier_.translate(reduction.axes, side), unifier_.translate(reduction.reduced, side)});
     }
     const double repeats = static_cast<double>(points(merged)) / static_cast<double>(points(own));
-    merged.instructions += own.instructions * std::max(repeats / kPointsPerThread, 1.0);
+    auto is_for_each_result = [&](const Anchor& reduction) {
+      return other.space.count(set_of(reduction.axes)).hint() == points(own);
+    };
+    const bool once = std::ranges::any_of(other.space.reductions, is_for_each_result);
+    merged.instructions += own.instructions * (once ? 1.0 : std::max(repeats / kPointsPerThread, 1.0));
   }
 
   int passes(const Summary& merged) const {

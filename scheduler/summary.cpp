@@ -180,7 +180,8 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   work.stageable_bytes = work.streamed_bytes;
   work.read_bytes = static_cast<double>(summary.read_bytes());
   work.written_bytes = static_cast<double>(summary.written_bytes);
-  work.instructions = summary.instructions / static_cast<double>(points);
+  // Results in narrow floats get the short forms of functions.
+  work.instructions = summary.instructions / static_cast<double>(points) * (widest == 2 ? 0.7 : 1);
   return work;
 }
 

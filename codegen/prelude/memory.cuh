@@ -172,13 +172,13 @@ inline void store_part(T* address, const Value (&values)[N], Index first, Index 
 }
 
 //@ stage
-// Starts to copy the lanes below `last` into shared memory. `safe` is any address that may be read.
+// Starts to copy the lanes below `last` into shared memory.
 template <int N, int kWidth, class T, class Index>
-inline void stage(T* slot, const T* safe, const T* address, Index last, bool wanted = true) {
+inline void stage(T* slot, const T* address, Index last, bool wanted = true) {
 #pragma unroll
   for (int lane = 0; lane < N; lane += kWidth) {
-    const int valid = !wanted || last <= lane ? 0 : last - lane < kWidth ? int(last - lane) : kWidth;
-    copy_async<kWidth * sizeof(T)>(slot + lane, valid > 0 ? address + lane : safe, valid * sizeof(T));
+    const int valid = last - lane < kWidth ? int(last - lane) : kWidth;
+    if (wanted && lane < last) copy_async<kWidth * sizeof(T)>(slot + lane, address + lane, valid * sizeof(T));
   }
 }
 
