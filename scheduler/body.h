@@ -82,7 +82,7 @@ struct Body {
   std::vector<Value> values;
   std::vector<Store> stores;
   std::vector<Buffer> buffers;
-  // Of a scatter that keeps its order: the checked index, and the axes along which two points may write one element.
+  // Of a scatter that keeps its order: its index, and the axes along which two points may write one element.
   ValueId destination = kNoValue;
   AxisSet ordered_axes = 0;
 

@@ -17,38 +17,37 @@ namespace {
 constexpr double kInstructionsPerClock = 128;
 constexpr double kMultiprocessorBytesPerClock = 64;
 constexpr double kMemoryEfficiency = 0.93;
-constexpr double kIssueEfficiency = 1.1;
-constexpr double kStartUs = 0.014;
+constexpr double kIssueEfficiency = 0.96;
 
 // Instructions of one thread.
-constexpr double kThreadInstructions = 0.37;
 constexpr double kTurnInstructions = 15.0;
 constexpr double kPeelInstructions = 15.0;
-constexpr double kNarrowInstructions = 7.8;
-constexpr double kScatteredInstructions = 84.0;
-constexpr double kShiftedInstructions = 77.0;
-constexpr double kMergeInstructions = 7.7;  // for each word of a state
-constexpr double kSendInstructions = 47.0;  // for each word and each block of a cluster
-constexpr double kBarrierInstructions = 11.0;
-constexpr double kSpillCost = 4.5;
+constexpr double kNarrowInstructions = 7.1;
+constexpr double kScatteredInstructions = 68.0;
+constexpr double kShiftedInstructions = 69.0;
+constexpr double kMergeInstructions = 5.0;  // for each word of a state
+constexpr double kSendInstructions = 37.0;  // for each word and each block of a cluster
+constexpr double kBarrierInstructions = 21.0;
+constexpr double kSpillCost = 4.2;
 
 // Clocks for which a block waits.
-constexpr double kMemoryClocks = 940.0;
-constexpr double kTableClocks = 530.0;
-constexpr double kBlockClocks = 1100.0;
+constexpr double kMemoryClocks = 630.0;
+constexpr double kTableClocks = 400.0;
+constexpr double kBlockClocks = 1400.0;
 constexpr double kClusterClocks = 1900.0;
-constexpr double kInstructionClocks = 2.2;
-constexpr double kDispatchClocks = 330.0;  // between the starts of two blocks on a multiprocessor
+constexpr double kInstructionClocks = 2.7;
+constexpr double kDispatchClocks = 340.0;  // between the starts of two blocks on a multiprocessor
 
 // Shares of the time that are lost: to multiprocessors with fewer blocks than others, or with only one wave of them,
 // to clusters and barriers with no other block to fill their waits, and to fetching ahead.
-constexpr double kImbalanceShare = 0.46;
-constexpr double kWaveShare = 0.073;
-constexpr double kClusterShare = 0.032;
-constexpr double kBarrierShare = 0.019;
-constexpr double kPrefetchShare = 0.1;
+constexpr double kImbalanceShare = 0.44;
+constexpr double kWaveShare = 0.086;
+constexpr double kClusterShare = 0.027;
+constexpr double kBarrierShare = 0.031;
+constexpr double kPrefetchShare = 0.073;
+constexpr double kUnrollShare = 0.0022;  // for each step
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
-constexpr double kExposedWarps = 3.7;
+constexpr double kExposedWarps = 2.7;
 
 int levels(int64_t count) { return std::countr_zero<uint64_t>(count); }
 
@@ -111,11 +110,11 @@ class Model {
     auto fourth = [](double clocks) { return clocks * clocks * clocks * clocks; };
     const double bound = std::sqrt(std::sqrt(fourth(memory) + fourth(queued * issue) + fourth(waves * latency)));
     const bool meets_each_round = mapping_.rows.loops && row_team(work_, mapping_).warps > 1;
-    const double lost = kWaveShare / waves + (prefetches ? kPrefetchShare : 0) +
+    const double lost = kWaveShare / waves + kUnrollShare * mapping_.columns.steps + (prefetches ? kPrefetchShare : 0) +
                         (kClusterShare * levels(cluster_) + (meets_each_round ? kBarrierShare : 0)) / resident;
     const double warps = std::min<double>(resident, queued) * mapping_.threads() / kWarpThreads;
     const double exposed = prefetches ? 0 : std::min(memory, queued * issue) * kExposedWarps / warps;
-    return kStartUs + std::max(bound * (1 + lost) + exposed, queued * kDispatchClocks) / gpu_.clocks_per_us;
+    return std::max(bound * (1 + lost) + exposed, queued * kDispatchClocks) / gpu_.clocks_per_us;
   }
 
  private:
@@ -133,7 +132,7 @@ class Model {
         vectors_ * per_vector + (turns_ * (columns.loops ? passes_ : 1) + 1) * kTurnInstructions +
         lanes * work_.row_instructions +
         meeting_instructions(row_team(work_, mapping_), cluster_, lanes, work_.along_words, barriers());
-    return kThreadInstructions + rounds_ * per_round +
+    return rounds_ * per_round +
            vectors_ * meeting_instructions(column_team(work_, mapping_), 1, columns.lanes, work_.across_words, 1);
   }
 
@@ -168,9 +167,17 @@ double arithmetic_us(double instructions, const Gpu& gpu) {
 double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu) { return Model(work, mapping, gpu).us(); }
 
 double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
-  const double finishes = (work.across_words > 0 ? kLaunchUs : 0) + (work.reduces_all ? kLaunchUs : 0);
+  // Few blocks finish a reduction, and each goes through all the parts of a sector of states.
+  auto finish_us = [](Extent parts, Extent states) {
+    constexpr double kStateUs = 2e-4;
+    return kLaunchUs +
+           kStateUs * static_cast<double>(parts.hint() * std::min<int64_t>(states.hint(), kSectorBytes / 4));
+  };
+  const double finishes =
+      (work.across_words > 0 ? finish_us(mapping.rows.blocks, work.columns) : 0) + (work.reduces_all ? kLaunchUs : 0);
+  const double finish = finish_us(mapping.columns.blocks, work.rows);
   if (work.passes == 0 || mapping.finishes_rows()) return launch_us(work, mapping, gpu) + finishes;
-  if (work.passes == 1) return launch_us(work, mapping, gpu) + kLaunchUs + finishes;
+  if (work.passes == 1) return launch_us(work, mapping, gpu) + finish + finishes;
   // Each pass is then a launch, and only the last one writes.
   Work pass = work;
   pass.passes = 1;
@@ -181,7 +188,7 @@ double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
   const double last =
       memory_us(work.read_bytes + work.written_bytes, gpu) +
       arithmetic_us(pass.instructions * static_cast<double>(work.rows.hint() * work.columns.hint()), gpu) / 2;
-  return (work.passes - 1) * (launch_us(pass, mapping, gpu) + kLaunchUs) + kLaunchUs + last + finishes;
+  return (work.passes - 1) * (launch_us(pass, mapping, gpu) + finish) + last + finishes;
 }
 
 }  // namespace fuser

@@ -38,7 +38,9 @@ class Lowering {
     return &places_.try_emplace(std::pair(std::move(position), mask)).first->first;
   }
   Numerics numerics(NodeId id) const { return rules_.numerics.empty() ? Numerics() : rules_.numerics[id]; }
-  bool is_member(NodeId id) const { return std::ranges::binary_search(rules_.members, id); }
+  bool is_member(NodeId id) const {
+    return std::ranges::binary_search(rules_.members, id) && !rules_.written.contains(id);
+  }
 
   Index flat(const Axes& axes) const {
     Index index;
@@ -92,7 +94,7 @@ class Lowering {
     ValueId value = at(node.operands[2], from, id);
     if (!any_order) {
       const int dim = dim_of(node, node.type.rank());
-      body_.destination = body_.algebra[to[dim].terms[0].atom].source;
+      body_.destination = at(node.operands[1], from, id);
       body_.ordered_axes = body_.algebra.variables(to[dim]) | body_.algebra.variables(from->first[dim]);
     }
     if (!any_order && node.op == Op::kScatterAdd)

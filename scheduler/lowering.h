@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <span>
 #include <vector>
@@ -19,7 +20,8 @@ struct LoweringRules {
   // Empty when only the pattern of reads matters: a load's index is then row-major, whatever the layout.
   std::span<const Numerics> numerics;
   OnlineSums online;
-  bool fills = false;  // as for space_of
+  bool fills = false;                   // as for space_of
+  absl::flat_hash_set<NodeId> written;  // members that an earlier launch wrote, to be loaded like any other node
   // Reductions whose results an earlier launch left in scratch memory.
   absl::flat_hash_map<NodeId, Buffer> finished;
   // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.

@@ -230,7 +230,7 @@ Mapping ordered_mapping(const Work& work, const Gpu& gpu) {
                   .columns = {.lanes = work.column_lanes, .threads = kWarpThreads}};
   mapping.columns.steps = static_cast<int>(std::min(ceil_of(work.columns.hint(), mapping.columns.tile()), kMostSteps));
   mapping.columns.blocks = ceil_div(work.columns, mapping.columns.tile());
-  mapping.rows.blocks = ceil_of(int64_t{4} * gpu.multiprocessors, mapping.columns.blocks.hint());
+  mapping.rows.blocks = ceil_of(int64_t{3} * gpu.multiprocessors, mapping.columns.blocks.hint());
   return mapping;
 }
 

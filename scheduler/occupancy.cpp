@@ -11,12 +11,12 @@ constexpr int kReservedSharedBytes = 1024;
 // between passes, and for each word of a state.
 constexpr double kThreadRegisters = 16.0;
 constexpr double kLoadedRegisters = 0.21;
-constexpr double kTableRegisters = 0.11;
-constexpr double kRowRegisters = 0.18;
-constexpr double kShiftedRegisters = 0.75;
-constexpr double kKeptRegisters = 0.47;
-constexpr double kAcrossRegisters = 2.1;
-constexpr double kAlongRegisters = 0.93;
+constexpr double kTableRegisters = 0.1;
+constexpr double kRowRegisters = 0.19;
+constexpr double kShiftedRegisters = 0.72;
+constexpr double kKeptRegisters = 0.49;
+constexpr double kAcrossRegisters = 1.9;
+constexpr double kAlongRegisters = 0.91;
 
 int unrolled_points(const Mapping& mapping) {
   return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;

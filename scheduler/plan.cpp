@@ -34,8 +34,9 @@ struct Selection {
 
 struct Strategy {
   OnlineSums online;
-  bool chains = true;  // a launch uses the results of its own reductions where it can
-  bool fills = false;  // as for space_of
+  bool chains = true;    // a launch uses the results of its own reductions where it can
+  bool fills = false;    // as for space_of
+  bool reloads = false;  // a launch loads what an earlier one wrote, and does not compute it again
 };
 
 // Cuts a group into launches. Within one, reductions along the rows feed what follows them. Any other reduction, and
@@ -47,7 +48,8 @@ class Planner {
         graph_(context.graph),
         space_(space),
         rules_{members, context.numerics, strategy.online, strategy.fills},
-        chains_(strategy.chains) {
+        chains_(strategy.chains),
+        reloads_(strategy.reloads) {
     for (const Anchor& write : space.writes) pending_.push_back(&write);
     unstarted_ = (Reductions{1} << space.reductions.size()) - 1;
     if (unstarted_ != 0) find_needs();
@@ -226,6 +228,9 @@ class Planner {
     if (selection.local != 0 && !finishes) return false;
 
     std::erase_if(pending_, [&](const Anchor* write) { return std::ranges::count(selection.writes, write) > 0; });
+    for (const Anchor* write : selection.writes) {
+      if (reloads_ && write->domain() == space_.all() && bit_of(write->node) == 0) rules_.written.insert(write->node);
+    }
     unstarted_ &= ~selection.reductions;
     partial_ &= ~selection.reductions;
     std::vector<Partial> partials;
@@ -295,6 +300,7 @@ class Planner {
   const Space& space_;
   LoweringRules rules_;
   bool chains_;
+  bool reloads_;
   Plan plan_;
   std::vector<const Anchor*> pending_;
   absl::flat_hash_map<NodeId, Needs> needs_;
@@ -349,13 +355,19 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     best = std::move(plan);
     strategy = other;
   };
-  if (any_stage([](const Stage& stage) { return stage.mapping.columns.loops || !stage.partials.empty(); })) {
+  auto revisits = [](const Stage& stage) { return stage.mapping.columns.loops || !stage.partials.empty(); };
+  if (any_stage(revisits)) {
     const Strategy online{.online = find_online_sums(context.graph, members, space)};
     if (!online.online.empty()) try_strategy(online);
   }
   // Where a row is read in one order and written in another, a launch for each order may be faster.
   if (any_stage([](const Stage& stage) { return stage.work.passes > 1 && stage.work.scattered_accesses > 0; }))
     try_strategy({.online = strategy.online, .chains = false});
+  auto is_whole = [&](const Anchor& write) { return write.domain() == space.all(); };
+  if (std::ranges::count_if(space.writes, is_whole) > 1 && any_stage(revisits)) {
+    try_strategy({.online = strategy.online, .chains = strategy.chains, .reloads = true});
+    if (strategy.chains) try_strategy({.online = strategy.online, .chains = false, .reloads = true});
+  }
   return best;
 }
 

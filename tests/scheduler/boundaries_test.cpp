@@ -73,8 +73,8 @@ class Audit {
     for (const auto& plan : step.plans) {
       for (const Stage& stage : plan->stages) {
         for (const Buffer& buffer : stage.body.buffers) {
-          const bool adds_to_itself = buffer.written && graph_[buffer.node].kind() == OpKind::kScatter;
-          if (buffer.scratch < 0 && buffer.read && !adds_to_itself) reads.insert(buffer.node);
+          const bool own = writer_.contains(buffer.node) && writer_.at(buffer.node) == number;
+          if (buffer.scratch < 0 && buffer.read && !own) reads.insert(buffer.node);
           if (buffer.scratch < 0 && buffer.written && graph_[buffer.node].op != Op::kInput)
             writer_[buffer.node] = number;
         }
