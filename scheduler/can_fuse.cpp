@@ -127,6 +127,7 @@ class Merger {
           {reduction.node, unifier_.translate(reduction.axes, side), unifier_.translate(reduction.reduced, side)});
     }
     const double repeats = static_cast<double>(points(merged)) / static_cast<double>(points(own));
+    const Summary& other = side == Unifier::kFirst ? second_ : first_;
     auto is_for_each_result = [&](const Anchor& reduction) {
       return other.space.count(set_of(reduction.axes)).hint() == points(own);
     };

@@ -241,6 +241,17 @@ int64_t longest_of_class(int64_t columns) {
   return power < kFinerFrom && std::countr_zero<uint64_t>(power) % 2 != 0 ? 2 * power : power;
 }
 
+// Likewise a varying number of short rows is planned as one of three: bound by latency, in the cache, or in DRAM.
+int64_t usual_rows(int64_t rows, int64_t columns) {
+  constexpr int64_t kLongRow = 32768;
+  constexpr int64_t kSmall = 1 << 16;
+  constexpr int64_t kGrowth = 32;
+  if (columns >= kLongRow) return std::max<int64_t>(rows, 2);
+  int64_t points = kSmall;
+  while (points < kSmall * kGrowth * kGrowth && rows * columns > points * kGrowth / 4) points *= kGrowth;
+  return points / columns;
+}
+
 }  // namespace
 
 Mapping choose_mapping(const Work& work, const Gpu& gpu) {
@@ -248,13 +259,12 @@ Mapping choose_mapping(const Work& work, const Gpu& gpu) {
   if (work.passes == 0 && work.rows == 1 && !work.reduces_all) return flat_mapping(work);
   Work usual = work;
   const bool varies = !work.columns.is_constant() && work.passes > 0;
-  usual.rows = work.rows.is_constant() ? work.rows.hint() : std::max<int64_t>(work.rows.hint(), 2);
   usual.columns = varies ? longest_of_class(work.columns.hint()) : work.columns.hint();
-  if (varies) {
-    const double growth = static_cast<double>(usual.columns.hint()) / static_cast<double>(work.columns.hint());
-    usual.read_bytes *= growth;
-    usual.written_bytes *= growth;
-  }
+  usual.rows = work.rows.is_constant() ? work.rows.hint() : usual_rows(work.rows.hint(), usual.columns.hint());
+  const double growth = static_cast<double>((usual.rows * usual.columns).hint()) /
+                        static_cast<double>(work.rows.hint() * work.columns.hint());
+  usual.read_bytes *= growth;
+  usual.written_bytes *= growth;
   Mapping mapping = remembered_search(usual, gpu);
 
   if (!mapping.rows.loops) mapping.rows.blocks = ceil_div(work.rows, mapping.rows.tile());

@@ -69,7 +69,6 @@ TEST(LateBinding, AThousandRowCountsNeedFewKernels) {
   }
 }
 
-// The planner does not reach this yet.
 TEST(LateBinding, EveryWidthNeedsFewKernels) {
   Dry dry(layer_norm());
   CallRecord call = dry.at({512, 1});
