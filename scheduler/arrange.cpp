@@ -240,6 +240,18 @@ class Arranger {
     }
   }
 
+  // Whether an earlier load has the same stretch of memory, shifted by less than a row.
+  bool repeats_a_load(const Traffic& traffic) const {
+    if (traffic.fast_axis < 0) return false;
+    const bool in_row = !result_.rows.empty() && !result_.work.rows_fast;
+    const Extent row = in_row ? result_.work.columns : space_.extents[traffic.fast_axis];
+    return std::any_of(traffic_.data(), &traffic, [&](const Traffic& earlier) {
+      return earlier.buffer == traffic.buffer && !earlier.is_store &&
+             earlier.address->terms == traffic.address->terms && traffic.stride(traffic.fast_axis) == 1 &&
+             std::abs(earlier.address->constant.hint() - traffic.address->constant.hint()) < row.hint();
+    });
+  }
+
   void measure_run() {
     Work& work = result_.work;
     const Axes& fast = work.rows_fast ? result_.rows : result_.columns;
@@ -268,7 +280,10 @@ class Arranger {
         work.written_bytes += traffic.bytes;
       } else {
         double& so_far = read[traffic.buffer - body_.buffers.data()];
-        const double added = std::min(traffic.bytes, static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
+        const double added =
+            repeats_a_load(traffic)
+                ? 0
+                : std::min(traffic.bytes, static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
         so_far += added;
         work.read_bytes += added;
         if (streamed) work.streamed_bytes += size;

@@ -92,7 +92,7 @@ def measure(step, reference):
     return {"step_ms": step_ms, "first_s": first_s, "peak_mb": peak_mb, "error": error}
 
 
-def main():
+def main(builders):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--backends", nargs="+", default=["eager", "inductor", "fuser"])
     parser.add_argument("--only", default="", help="a regular expression on the name")
@@ -102,7 +102,7 @@ def main():
     for backend in options.backends:
         compiled(lambda x: (x.sin() + 1).sum(0), backend)(torch.randn(33, 65, device="cuda"))
 
-    for build in (b for b in MODELS if re.search(options.only, b.__name__)):
+    for build in (b for b in builders if re.search(options.only, b.__name__)):
         training = build.__name__.endswith("_train")
         model, run = build()
         model.cuda().train(training)
@@ -125,4 +125,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(MODELS)

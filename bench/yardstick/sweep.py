@@ -3,8 +3,8 @@
 
     sweep.py --json FILE [--only REGEX] [--peer-points 100]
 
-Each tensor has at least 128 MB. The columns are those of measure.py. Several processes compile, and one at a
-time uses the GPU. Inductor runs on a seeded sample of the points.
+Each tensor has at least 128 MB. The columns are those of measure.py. Several processes compile, and once all
+have done so, one at a time uses the GPU. Inductor runs on a seeded sample of the points.
 """
 
 import argparse
@@ -15,9 +15,10 @@ import multiprocessing
 import os
 import random
 import re
+import sys
 from collections import namedtuple
 
-from measure import check, compiled, copy_bytes_per_us, device_us, widened, worst_error  # first: it sets the caches
+from measure import check, copy_bytes_per_us, device_us, widened, worst_error  # first: it sets the caches
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -26,7 +27,9 @@ BYTES = 128 << 20
 EXTENTS = [2, 3, 7, 16, 31, 64, 127, 384, 1021, 4096, 8191, 20000, 65537, 262144, 999983, 1000000]
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 Point = namedtuple("Point", "operation axis dtype extent")
-GPU = multiprocessing.get_context("fork").Lock()
+FORK = multiprocessing.get_context("fork")
+WORKERS = min(os.cpu_count(), 15)
+GPU, COMPILED = FORK.Lock(), FORK.Barrier(WORKERS)
 
 
 def layer_norm(dim, x, w, b):
@@ -72,29 +75,41 @@ def build(point, device="cuda"):
     return (lambda *tensors: operation(dim, *tensors)), tensors
 
 
-def measure_point(job):
-    point, backend, rate = job
-    with GPU:
-        functions, input_sets = zip(*(build(point) for _ in range(3)), strict=True)
-        torch.cuda.synchronize()
-    fn = compiled(functions[0], backend)
-    outputs = fn(*input_sets[0])
-    torch.cuda.synchronize()
-    turns = itertools.cycle(input_sets)
+def compile_point(point, backend):
+    fn, tensors = build(point)
+    compiled = torch.compile(fn, backend=backend, fullgraph=True, dynamic=False)
+    compiled(*tensors)
     row = {**point._asdict(), "backend": backend, "shape": shape_and_dim(point)[0]}
-    with GPU:
-        row["device_us"] = device_us(lambda: fn(*next(turns)), calls=6)
-        row["floor_us"] = sum(t.nbytes for t in tree_leaves((input_sets[0], outputs))) / rate
-        if backend == "fuser":
-            verify(functions[0], input_sets[0], outputs, row)
-        torch.cuda.synchronize()
+    if backend == "fuser":
+        row["predicted_us"] = sum(kernel.predicted_us for kernel in sys.modules["fuser"].programs()[-1].kernels)
+    return fn, compiled, row
+
+
+def measure_point(point, fn, compiled, row, rate):
+    input_sets = [build(point)[1] for _ in range(3)]
+    outputs, turns = compiled(*input_sets[0]), itertools.cycle(input_sets)
+    row["device_us"] = device_us(lambda: compiled(*next(turns)), calls=3)
+    row["floor_us"] = sum(t.nbytes for t in tree_leaves((input_sets[0], outputs))) / rate
+    if row["backend"] == "fuser":
+        verify(fn, input_sets[0], outputs, row)
     return row
 
 
-def verify(fn, args, outputs, row):
-    import fuser
+def measure_share(jobs):
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = len(POINTS)
+    try:
+        ready = [(point, *compile_point(point, backend)) for point, backend in jobs]
+        torch.cuda.empty_cache()
+    finally:
+        COMPILED.wait()
+    with GPU:
+        rate = copy_bytes_per_us()
+        rows = [measure_point(*job, rate) for job in ready]
+        torch.cuda.empty_cache()
+    return rows
 
-    row["predicted_us"] = sum(kernel.predicted_us for kernel in fuser.programs()[-1].kernels)
+
+def verify(fn, args, outputs, row):
     try:
         if row["operation"] == "argmax":
             assert torch.equal(outputs, fn(*args)), "other positions than eager's"
@@ -114,10 +129,10 @@ def main():
     sample = random.Random(0).sample(points, min(options.peer_points, len(points)))
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     failed = False
-    with multiprocessing.get_context("fork").Pool(min(os.cpu_count(), 12)) as pool, open(options.json, "w") as file:
-        rate = pool.apply(copy_bytes_per_us)
-        jobs = [(point, "fuser", rate) for point in points] + [(point, "inductor", rate) for point in sample]
-        for row in pool.imap_unordered(measure_point, jobs):
+    jobs = [(point, "fuser") for point in points] + [(point, "inductor") for point in sample]
+    with FORK.Pool(WORKERS) as pool, open(options.json, "w") as file:
+        shares = pool.imap_unordered(measure_share, [jobs[worker::WORKERS] for worker in range(WORKERS)])
+        for row in itertools.chain.from_iterable(shares):
             print(json.dumps(row), file=file, flush=True)
             name = "/".join(str(row[field]) for field in Point._fields)
             print(f"{name:40} {row['backend']:9} {row['floor_us'] / row['device_us']:.0%} {row.get('failed', '')}")

@@ -132,6 +132,20 @@ TEST(Reference, ReductionsAndIndexMaps) {
                  });
 }
 
+TEST(Reference, ScattersGoInOrder) {
+  expect_results(tensor_of(DType::kF32, {4}, {1, 2, 4, 8}), tensor_of(DType::kI64, {4}, {2, 0, 2, 2}),
+                 {
+                     {"scatter(x, z, x, dim=0)", "f32[4]", {2, 2, 8, 8}},
+                     {"scatter_add(x, z, x, dim=0)", "f32[4]", {3, 2, 17, 8}},
+                 });
+}
+
+// The first of Random123's known answers for Philox4x32-10.
+TEST(Reference, PhiloxGivesTheKnownAnswer) {
+  expect_results(tensor_of(DType::kI64, {1}, {0}), tensor_of(DType::kI64, {4}, {0, 1, 2, 3}),
+                 {{"philox(x, z)", "i64[4]", {0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}}});
+}
+
 TEST(Reference, ReductionsOfNothingGiveTheirIdentity) {
   const Tensor empty = tensor_of(DType::kF32, {0, 2}, {});
   expect_results(empty, empty,

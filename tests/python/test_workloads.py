@@ -3,6 +3,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 import fuser
+import more_workloads
 from checks import compile_with_fuser, fallbacks, gpu_kernels
 from run import layout, tensors
 from workloads import WORKLOADS, Inputs
@@ -34,8 +35,30 @@ def test_workload_is_as_accurate_as_eager(name, device, measure):
     assert not fallbacks()
 
 
-@pytest.mark.parametrize("name", [name for name, (group, _) in WORKLOADS.items() if group != "hard"])
-def test_easy_workload_is_one_kernel_at_full_size(name):
-    fn, args = WORKLOADS[name][1](Inputs("meta", 1))
+# Kernels, and bytes moved as a multiple of the floor's, where these are not 1. A reduction over the whole GPU that
+# feeds pointwise work reads its input twice.
+COSTLIER = {
+    "layernorm_backward_1024": (1, 1.03),
+    "layernorm_backward_8192": (1, 1.05),
+    "gelu_backward_bias_grad": (1, 1.03),
+    "cross_entropy_with_grad": (2, 1),
+    "batchnorm_relu_channels_last": (1, 1.52),
+    "grad_norm_gpt2": (2, 1),
+    "unet_groupnorm_channels_last": (1, 1.52),
+    "convnext_response_norm": (3, 1.52),
+    "swin_norm_shift_windows": (2, 1.55),
+    "batchnorm_7x7": (1, 1.35),
+    "moe_combine": (2, 1),
+    "moe_router_losses": (2, 1.03),
+    "adafactor_matrix": (3, 1.52),
+}
+
+
+@pytest.mark.parametrize("name", [*WORKLOADS, *more_workloads.WORKLOADS])
+def test_kernels_and_bytes_at_full_size(name):
+    fn, args = (WORKLOADS | more_workloads.WORKLOADS)[name][1](Inputs("meta", 1))
     (program,) = fuser.explain(fn, *args)
-    assert len(gpu_kernels(program)) == 1
+    kernels, passes = COSTLIER.get(name, (1, 1))
+    floor = sum(t.nbytes for t in tensors((args, fn(*args))))
+    assert len(gpu_kernels(program)) <= kernels
+    assert sum(kernel.bytes for kernel in gpu_kernels(program)) <= 1.01 * passes * floor

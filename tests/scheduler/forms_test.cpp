@@ -1,0 +1,154 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "codegen/nvrtc.h"
+#include "codegen/source.h"
+#include "diagnose/compare.h"
+#include "diagnose/inputs.h"
+#include "ir/text.h"
+#include "runtime/host_call.h"
+#include "scheduler/plan.h"
+#include "tests/support/testing.h"
+
+// One small graph for each form that a launch can take. The tiny GPU's whims are tried until the planner picks it.
+
+namespace fuser::test {
+namespace {
+
+constexpr std::string_view kSoftmax = R"(
+  x = input(bf16[{0}, {1}], cuda:0)
+  f = cast(x, f32)
+  top = amax(f, dims=[{2}], keepdim=true)
+  below = sub(f, top)
+  power = exp(below)
+  total = sum(power, dims=[{2}], keepdim=true)
+  share = div(power, total)
+  y = cast(share, bf16)
+  output(y))";
+
+constexpr std::string_view kNorm = R"(
+  x = input(bf16[{0}, {1}], cuda:0)
+  skip = input(bf16[{0}, {1}], cuda:0)
+  w = input(bf16[{1}], cuda:0)
+  h = add(x, skip)
+  f = cast(h, f32)
+  spread = var(f, dims=[{2}], keepdim=true)
+  scaled = div(f, spread)
+  weighted = mul(scaled, w)
+  y = cast(weighted, bf16)
+  output(h, y))";
+
+constexpr std::string_view kGradient = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  dy = input(f32[{0}, {1}], cuda:0)
+  product = mul(x, dy)
+  along = mean(product, dims=[{2}], keepdim=true)
+  dx = sub(dy, along)
+  across = sum(dy, dims=[{3}])
+  output(dx, across))";
+
+constexpr std::string_view kTranspose = R"(
+  x = input(bf16[{0}, {1}], cuda:0)
+  turned = permute(x, dims=[1, 0])
+  y = relu(turned, strides=[{0}, 1])
+  best = argmax(x)
+  output(y, best))";
+
+constexpr std::string_view kScatter = R"(
+  table = input(f32[9, {1}], cuda:0)
+  rows = input(f32[{0}, {1}], cuda:0)
+  ids = input(i64[{0}, 1], cuda:0)
+  index = expand(ids, shape=[{0}, {1}])
+  y = scatter_add(table, index, rows, dim=0, any_order={4})
+  output(y))";
+
+struct Form {
+  const char* name;
+  std::string_view graph;
+  int rows;
+  int columns;
+  int dim;
+  bool (*matches)(const Stage&);
+
+  Graph parse() const { return parse_graph(fmt::format(fmt::runtime(graph), rows, columns, dim, 1 - dim, dim == 1)); }
+};
+
+template <class Test>
+bool any_value(const Stage& stage, Test test) {
+  return std::ranges::any_of(stage.body.values, test);
+}
+
+bool reloads(const Stage& stage) {
+  return stage.work.passes == 0 && stage.work.streamed_bytes == 2 && stage.work.written_bytes > 0;
+}
+
+// clang-format off
+const std::vector<Form> kForms = {
+    {"RowInAWarp", kSoftmax, 40, 256, 1, [](const Stage& s) { return s.work.passes > 1 && s.mapping.columns.threads <= 32 && !s.mapping.columns.loops; }},
+    {"RowInABlock", kSoftmax, 5, 2048, 1, [](const Stage& s) { return s.mapping.columns.threads > 32 && s.mapping.columns.blocks == 1 && !s.mapping.columns.loops; }},
+    {"RowInACluster", kSoftmax, 2, 8192, 1, [](const Stage& s) { return s.mapping.clustered && !s.mapping.columns.loops; }},
+    {"RowInSharedMemory", kSoftmax, 3, 12000, 1, [](const Stage& s) { return s.mapping.columns.loops && s.mapping.staged_turns > 0; }},
+    {"RowReadTwice", kNorm, 3, 12000, 1, [](const Stage& s) { return s.work.passes > 1 && s.mapping.columns.loops && s.mapping.staged_turns == 0; }},
+    {"OnlineSoftmax", kSoftmax, 3, 20001, 1, [](const Stage& s) { return any_value(s, [](const Value& v) { return v.state.op == Op::kExp; }); }},
+    {"PeeledWithShiftedWeights", kNorm, 7, 1021, 1, [](const Stage& s) { return s.work.peeled && s.work.shifted_loads > 0 && s.work.passes > 1; }},
+    {"FlatTile", kNorm, 301, 31, 1, [](const Stage& s) { return s.work.tiled; }},
+    {"VectorsOfWholeRows", kSoftmax, 1001, 2, 1, [](const Stage& s) { return s.work.transposes(); }},
+    {"ColumnsInACluster", kNorm, 700, 64, 0, [](const Stage& s) { return s.work.rows_fast && s.mapping.clustered; }},
+    {"ColumnsOverLaunches", kNorm, 3000, 32, 0, [](const Stage& s) { return !s.partials.empty() && s.partials[0].in_vectors; }},
+    {"LoadsAnEarlierWrite", kNorm, 3000, 32, 0, reloads},
+    {"RowsAndColumnsFetchedAhead", kGradient, 300, 256, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.staged_rows > 1; }},
+    {"RowsAndColumnsInTiles", kGradient, 1500, 13, 1, [](const Stage& s) { return s.mapping.rows.loops && s.work.tiled; }},
+    {"RowsAndColumnsInAClusterLoop", kGradient, 20, 4096, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.clustered; }},
+    {"TransposeWithAReduction", kTranspose, 136, 200, 0, [](const Stage& s) { return s.work.crossing_bytes > 0 && s.work.reduces_all; }},
+    {"OrderedScatter", kScatter, 300, 132, 0, [](const Stage& s) { return s.work.ordered; }},
+    {"AtomicScatter", kScatter, 300, 20, 1, [](const Stage& s) { return !s.stores.empty() && s.stores[0].adds; }},
+};
+// clang-format on
+
+void PrintTo(const Form& form, std::ostream* out) { *out << form.name; }  // NOLINT(readability-identifier-naming)
+
+class KernelForm : public testing::TestWithParam<Form> {
+ protected:
+  void SetUp() override {
+    constexpr int kTries = 500;
+    for (gpu_.whim_seed = 0; gpu_.whim_seed < kTries; ++gpu_.whim_seed) {
+      for (const Step& step : make_schedule(graph_, gpu_).steps) {
+        for (const auto& plan : step.plans) {
+          if (std::ranges::any_of(plan->stages, GetParam().matches)) return;
+        }
+      }
+    }
+    FAIL() << "the planner never takes this form";
+  }
+
+  void expect_right(Executor executor) const {
+    const std::vector<Tensor> inputs = generate_inputs(graph_, 1);
+    Program program(graph_, {.executor = executor, .gpu = gpu_});
+    const Comparison comparison = compare_with_reference(graph_, inputs, run_on_host_tensors(program, inputs, {}));
+    EXPECT_TRUE(comparison.passed()) << comparison.text();
+  }
+
+  const Graph graph_ = GetParam().parse();
+  Gpu gpu_ = find_gpu("tiny");
+};
+
+TEST_P(KernelForm, IsRightOnTheEmulator) { expect_right(Executor::kEmulator); }
+
+TEST_P(KernelForm, IsRightOnTheGpu) {
+  if (!has_gpu()) GTEST_SKIP() << "there is no GPU";
+  expect_right(Executor::kCuda);
+}
+
+TEST_P(KernelForm, CompilesForTheNewestGpu) {
+  const Schedule schedule = make_schedule(graph_, gpu_);
+  for (const Step& step : schedule.steps) {
+    for (const LaunchSource& launch : generate(schedule, step).launches)
+      EXPECT_THAT(compile_cubin(launch.source, find_gpu("b200").architecture), testing::StartsWith("\177ELF"));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, KernelForm, testing::ValuesIn(kForms), [](const auto& test) { return test.param.name; });
+
+}  // namespace
+}  // namespace fuser::test
