@@ -17,37 +17,42 @@ namespace {
 constexpr double kInstructionsPerClock = 128;
 constexpr double kMultiprocessorBytesPerClock = 64;
 constexpr double kMemoryEfficiency = 0.93;
-constexpr double kIssueEfficiency = 0.96;
+constexpr double kIssueEfficiency = 0.87;
 
 // Instructions of one thread.
-constexpr double kTurnInstructions = 15.0;
-constexpr double kPeelInstructions = 15.0;
-constexpr double kNarrowInstructions = 7.1;
-constexpr double kScatteredInstructions = 68.0;
-constexpr double kShiftedInstructions = 69.0;
-constexpr double kMergeInstructions = 5.0;  // for each word of a state
-constexpr double kSendInstructions = 37.0;  // for each word and each block of a cluster
-constexpr double kBarrierInstructions = 21.0;
-constexpr double kSpillCost = 4.2;
+constexpr double kTurnInstructions = 7.5;
+constexpr double kPeelInstructions = 19.0;
+constexpr double kNarrowInstructions = 3.9;
+constexpr double kScatteredInstructions = 75.0;
+constexpr double kShiftedInstructions = 60.0;
+constexpr double kMergeInstructions = 3.9;  // for each word of a state
+constexpr double kSendInstructions = 22.0;  // for each word and each block of a cluster
+constexpr double kBarrierInstructions = 27.0;
+constexpr double kSpillCost = 5.3;
 
 // Clocks for which a block waits.
-constexpr double kMemoryClocks = 630.0;
-constexpr double kTableClocks = 400.0;
-constexpr double kBlockClocks = 1400.0;
-constexpr double kClusterClocks = 1900.0;
+constexpr double kMemoryClocks = 1000.0;
+constexpr double kTableClocks = 870.0;
+constexpr double kBlockClocks = 1200.0;
+constexpr double kClusterClocks = 1600.0;
 constexpr double kInstructionClocks = 2.7;
-constexpr double kDispatchClocks = 340.0;  // between the starts of two blocks on a multiprocessor
+constexpr double kDispatchClocks = 320.0;  // between the starts of two blocks on a multiprocessor
 
 // Shares of the time that are lost: to multiprocessors with fewer blocks than others, or with only one wave of them,
 // to clusters and barriers with no other block to fill their waits, and to fetching ahead.
-constexpr double kImbalanceShare = 0.44;
-constexpr double kWaveShare = 0.086;
-constexpr double kClusterShare = 0.027;
-constexpr double kBarrierShare = 0.031;
-constexpr double kPrefetchShare = 0.073;
-constexpr double kUnrollShare = 0.0022;  // for each step
+constexpr double kImbalanceShare = 0.59;
+constexpr double kWaveShare = 0.054;
+constexpr double kClusterShare = 0.026;
+constexpr double kBarrierShare = 0.0048;
+constexpr double kPrefetchShare = 0.046;
+constexpr double kHeldShare = 0.023;  // more for clusters whose rows wait in registers
+constexpr double kNarrowUnrollShare = 0.0012;
+constexpr double kUnrollShare = 0.0031;  // for each step
+// Blocks that start together take their passes together, so at first the memory waits while they compute.
+constexpr double kLockstepShare = 0.18;
+constexpr double kStripShare = 0.056;  // with passes over strips, which start and end apart in time
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
-constexpr double kExposedWarps = 2.7;
+constexpr double kExposedWarps = 2.6;
 
 int levels(int64_t count) { return std::countr_zero<uint64_t>(count); }
 
@@ -109,16 +114,30 @@ class Model {
     // No bound hides completely behind another.
     auto fourth = [](double clocks) { return clocks * clocks * clocks * clocks; };
     const double bound = std::sqrt(std::sqrt(fourth(memory) + fourth(queued * issue) + fourth(waves * latency)));
-    const bool meets_each_round = mapping_.rows.loops && row_team(work_, mapping_).warps > 1;
-    const double lost = kWaveShare / waves + kUnrollShare * mapping_.columns.steps + (prefetches ? kPrefetchShare : 0) +
-                        (kClusterShare * levels(cluster_) + (meets_each_round ? kBarrierShare : 0)) / resident;
     const double warps = std::min<double>(resident, queued) * mapping_.threads() / kWarpThreads;
     const double exposed = prefetches ? 0 : std::min(memory, queued * issue) * kExposedWarps / warps;
-    return std::max(bound * (1 + lost) + exposed, queued * kDispatchClocks) / gpu_.clocks_per_us;
+    const double lockstep =
+        passes_ > 1 && !mapping_.rows.loops ? kLockstepShare * std::min(memory / waves, latency) : 0;
+    return std::max(bound * (1 + lost_share(resident, waves)) + exposed + lockstep, queued * kDispatchClocks) /
+           gpu_.clocks_per_us;
   }
 
  private:
   int barriers() const { return std::max(passes_ - 1, 1); }
+
+  double lost_share(int resident, double waves) const {
+    const Spread& columns = mapping_.columns;
+    double share = kWaveShare / waves + kUnrollShare * columns.steps + kClusterShare * levels(cluster_) / resident +
+                   kPrefetchShare * std::max(mapping_.staged_rows - 1, 0);
+    if (mapping_.rows.loops && row_team(work_, mapping_).warps > 1)
+      share += kBarrierShare * levels(columns.threads) / resident;
+    if (work_.narrow_accesses > 0 && !work_.tiled) share += kNarrowUnrollShare * columns.steps;
+    if (passes_ == 1) return share;
+    if (cluster_ > 1 && !columns.loops && !mapping_.rows.loops) share += kHeldShare * levels(cluster_);
+    if (work_.rows_fast)
+      share += kStripShare * kSectorBytes / static_cast<double>(mapping_.rows.tile() * work_.element_bytes);
+    return share;
+  }
 
   double thread_instructions() const {
     const Spread& columns = mapping_.columns;

@@ -16,6 +16,7 @@ namespace fuser {
 namespace {
 
 constexpr int kMaxCluster = 8;
+constexpr int kLeastClusterColumns = 32;  // of each block
 constexpr int kLeastBlockThreads = 128;
 constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxLoopSteps = 8;
@@ -102,7 +103,7 @@ class Search {
       const bool may_loop = across ? work_.rows_fast && mapping.rows.threads <= kWarpThreads
                                    : widest || mapping.columns.threads >= kWarpThreads;
       if (may_loop) try_column_loops(mapping, vectors);
-      if (vectors < 2) break;
+      if (vectors < 2 || work_.columns.hint() < int64_t{2} * blocks * kLeastClusterColumns) break;
     }
   }
 

@@ -10,13 +10,14 @@ constexpr int kReservedSharedBytes = 1024;
 // Registers, fitted to what NVRTC takes: for the thread, for each byte that it loads, for each point that it keeps
 // between passes, and for each word of a state.
 constexpr double kThreadRegisters = 16.0;
-constexpr double kLoadedRegisters = 0.21;
-constexpr double kTableRegisters = 0.1;
-constexpr double kRowRegisters = 0.19;
-constexpr double kShiftedRegisters = 0.72;
-constexpr double kKeptRegisters = 0.49;
-constexpr double kAcrossRegisters = 1.9;
-constexpr double kAlongRegisters = 0.91;
+constexpr double kLoadedRegisters = 0.2;
+constexpr double kTableRegisters = 0.11;
+constexpr double kRowRegisters = 0.16;
+constexpr double kShiftedRegisters = 0.49;
+constexpr double kKeptRegisters = 0.46;
+constexpr double kKeptByteRegisters = 0.21;
+constexpr double kAcrossRegisters = 2.0;
+constexpr double kAlongRegisters = 0.88;
 
 int unrolled_points(const Mapping& mapping) {
   return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;
@@ -24,8 +25,9 @@ int unrolled_points(const Mapping& mapping) {
 
 double registers(const Work& work, const Mapping& mapping) {
   const bool keeps = work.passes > 1 && !mapping.columns.loops;
-  const double per_point = kLoadedRegisters * work.streamed_bytes + kTableRegisters * work.table_bytes +
-                           kShiftedRegisters * work.shifted_loads + (keeps ? kKeptRegisters : 0);
+  const double per_point = (keeps ? kKeptByteRegisters : kLoadedRegisters) * work.streamed_bytes +
+                           kTableRegisters * work.table_bytes + kShiftedRegisters * work.shifted_loads +
+                           (keeps ? kKeptRegisters : 0);
   return kThreadRegisters + unrolled_points(mapping) * per_point +
          kAcrossRegisters * mapping.columns.lanes * mapping.columns.steps * work.across_words +
          mapping.rows.lanes * (kAlongRegisters * work.along_words + kRowRegisters * work.row_bytes);

@@ -356,7 +356,7 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     strategy = other;
   };
   auto revisits = [](const Stage& stage) { return stage.mapping.columns.loops || !stage.partials.empty(); };
-  if (any_stage(revisits)) {
+  if (any_stage([&](const Stage& stage) { return revisits(stage) || stage.mapping.clustered; })) {
     const Strategy online{.online = find_online_sums(context.graph, members, space)};
     if (!online.online.empty()) try_strategy(online);
   }

@@ -6,20 +6,20 @@ namespace fuser {
 namespace {
 
 // Memory is slower by these many bytes for each run of adjacent ones that a block has, or one instruction of a warp.
-constexpr double kReadGapBytes = 3.0;
-constexpr double kWriteGapBytes = 8.7;
-constexpr double kWarpGapBytes = 2.9;
-constexpr double kStagedGapBytes = 4.2;
+constexpr double kReadGapBytes = 4.0;
+constexpr double kWriteGapBytes = 4.9;
+constexpr double kWarpGapBytes = 2.4;
+constexpr double kStagedGapBytes = 12.0;
 // DRAM moves two sectors at a time. This share is added where a block wants only one, and more if its runs are a
 // power of two apart, which sends them all to a few banks.
-constexpr double kHalfBurstShare = 0.13;
+constexpr double kHalfBurstShare = 0.074;
 constexpr double kCampingBytes = 1.2;
 // What a byte costs: each further time that its sector is written, in a partial state, and read again from the cache.
-constexpr double kPartialWriteCost = 0.87;
-constexpr double kStateCost = 2.1;
-constexpr double kRereadCost = 0.17;
+constexpr double kPartialWriteCost = 0.7;
+constexpr double kStateCost = 1.9;
+constexpr double kRereadCost = 0.041;
 // Of the cache: data of this size is as likely to be in it as not.
-constexpr double kCacheShare = 0.44;
+constexpr double kCacheShare = 0.56;
 
 // The bytes of an access that are adjacent in memory.
 struct Runs {
@@ -73,8 +73,8 @@ double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, 
   const bool camps = work.rows_fast && (work.run > 0 ? work.run : work.rows.hint()) * work.element_bytes % 1024 == 0;
   const double strips =
       (lead.in_block <= kSectorBytes ? kHalfBurstShare : 0) + (camps ? kCampingBytes / lead.in_block : 0);
-  const double read =
-      work.read_bytes * (1 + again) * (1 + strips + kReadGapBytes / loads.in_block + warp_gap / loads.in_warp);
+  const double read = work.read_bytes * (1 + again) *
+                      (1 + strips + kReadGapBytes / loads.in_block + warp_gap / std::min(loads.in_warp, lead.in_warp));
   const double partial_writes =
       std::max(kSectorBytes / stores.in_warp - 1, 0.0) + (work.peeled ? kVectorBytes / stores.in_warp : 0);
   const double written =
