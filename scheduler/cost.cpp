@@ -38,19 +38,16 @@ constexpr double kClusterClocks = 1600.0;
 constexpr double kInstructionClocks = 2.7;
 constexpr double kDispatchClocks = 320.0;  // between the starts of two blocks on a multiprocessor
 
-// Shares of the time that are lost: to multiprocessors with fewer blocks than others, or with only one wave of them,
-// to clusters and barriers with no other block to fill their waits, and to fetching ahead.
-constexpr double kImbalanceShare = 0.59;
-constexpr double kWaveShare = 0.054;
-constexpr double kClusterShare = 0.026;
-constexpr double kBarrierShare = 0.0048;
-constexpr double kPrefetchShare = 0.046;
-constexpr double kHeldShare = 0.023;  // more for clusters whose rows wait in registers
-constexpr double kNarrowUnrollShare = 0.0012;
-constexpr double kUnrollShare = 0.0031;  // for each step
-// Blocks that start together take their passes together, so at first the memory waits while they compute.
-constexpr double kLockstepShare = 0.18;
-constexpr double kStripShare = 0.056;  // with passes over strips, which start and end apart in time
+// Shares of the time that are lost.
+constexpr double kImbalanceShare = 0.59;  // of what the busiest multiprocessor has above the mean
+constexpr double kWaveShare = 0.054;      // in a single wave, where the faster multiprocessors end up idle
+constexpr double kClusterShare = 0.026;   // for each doubling of a cluster, with no other block to fill its waits
+constexpr double kHeldShare = 0.023;      // and more if its rows wait in registers
+constexpr double kBarrierShare = 0.0048;  // likewise for a barrier in each round
+constexpr double kPrefetchShare = 0.046;  // for each shelf that is fetched ahead
+constexpr double kUnrollShare = 0.0031;   // for each step
+constexpr double kStripShare = 0.056;     // with several passes over strips as narrow as a sector
+constexpr double kLockstepShare = 0.18;   // of the first wave, whose blocks all compute at the same time
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
 constexpr double kExposedWarps = 2.6;
 
@@ -131,7 +128,6 @@ class Model {
                    kPrefetchShare * std::max(mapping_.staged_rows - 1, 0);
     if (mapping_.rows.loops && row_team(work_, mapping_).warps > 1)
       share += kBarrierShare * levels(columns.threads) / resident;
-    if (work_.narrow_accesses > 0 && !work_.tiled) share += kNarrowUnrollShare * columns.steps;
     if (passes_ == 1) return share;
     if (cluster_ > 1 && !columns.loops && !mapping_.rows.loops) share += kHeldShare * levels(cluster_);
     if (work_.rows_fast)

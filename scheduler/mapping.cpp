@@ -176,8 +176,7 @@ class Search {
   }
 
   void consider(const Mapping& mapping) {
-    // A launch that could be packed with others may save a launch.
-    double cost = total_us(work_, mapping, gpu_) + (mapping.shares_launches() ? 0 : kLaunchUs);
+    double cost = choice_us(work_, mapping, gpu_);
     if (gpu_.whim > 0) {
       const std::array<int64_t, 4> words = {++tried_, work_.rows.hint(), work_.columns.hint(), gpu_.whim_seed};
       const auto chance = static_cast<int16_t>(XXH3_64bits(words.data(), sizeof(words)));

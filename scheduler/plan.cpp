@@ -209,7 +209,7 @@ class Planner {
     const Arrangement tiled = arrange(body, space, along, /*tiled=*/true);
     if (!tiled.work.tiled) return {plain, mapping};
     const Mapping tile = choose_mapping(tiled.work, gpu);
-    const bool wins = tile.staged_turns > 0 && total_us(tiled.work, tile, gpu) < total_us(plain.work, mapping, gpu);
+    const bool wins = tile.staged_turns > 0 && choice_us(tiled.work, tile, gpu) < choice_us(plain.work, mapping, gpu);
     return wins ? std::pair(tiled, tile) : std::pair(plain, mapping);
   }
 
