@@ -16,6 +16,19 @@ constexpr int kMaxEstimatedPasses = 3;
 // The planner has ways with several passes that an estimate does not see, and can still give each pass a launch.
 constexpr double kPassesDoubt = 1.1;
 
+// The axis along which a write's neighbours in memory lie, as a set.
+AxisSet fastest_axis(const Graph& graph, const Space& space, const Anchor& write) {
+  const Node& node = graph[write.node];
+  int64_t after = 1;  // the elements of the dims after the fastest one
+  for (int dim = node.type.rank() - 1; dim >= 0 && (node.layout.strides[dim] != 1 || node.type.shape[dim] == 1); --dim)
+    after *= node.type.shape[dim].hint();
+  int64_t covered = 1;
+  for (auto axis = write.axes.rbegin(); axis != write.axes.rend(); ++axis) {
+    if ((covered *= space.extents[*axis].hint()) > after) return AxisSet{1} << *axis;
+  }
+  return 0;
+}
+
 class Merger {
  public:
   Merger(const FusionContext& context, const Summary& first, const Summary& second)
@@ -40,6 +53,7 @@ class Merger {
     merged.space.writes.reserve(write_count());
     add_anchors(first_, Unifier::kFirst, merged);
     add_anchors(second_, Unifier::kSecond, merged);
+    count_lanes(merged);
     std::ranges::sort(merged.space.reductions, {}, &Anchor::node);
     merged.passes = passes(merged);
     for (auto check : {&Merger::check_scatter, &Merger::check_stores, &Merger::check_reductions}) {
@@ -139,6 +153,17 @@ class Merger {
     if (merged.space.reductions.empty()) return 0;
     const int after_first = broadcasts_ && first_.passes > 0 ? 1 + std::max(second_.passes, 1) : 0;
     return std::min(std::max({first_.passes, second_.passes, after_first}), kMaxEstimatedPasses);
+  }
+
+  // Without reductions a thread has one vector, so a broadcast value that changes along it is computed for each point.
+  void count_lanes(Summary& merged) const {
+    if (!broadcasts_ || !merged.space.reductions.empty()) return;
+    const Anchor& write =
+        *std::ranges::max_element(merged.space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
+    const AxisSet own = set_of(unifier_.translate(axes_in(first_.space.all()), Unifier::kFirst));
+    if ((own & fastest_axis(graph_, merged.space, write)) == 0) return;
+    const double repeats = static_cast<double>(points(merged)) / static_cast<double>(points(first_));
+    merged.instructions += first_.instructions * (repeats - std::max(repeats / kPointsPerThread, 1.0));
   }
 
   // Before the merged group has its anchors.

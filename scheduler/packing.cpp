@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "scheduler/cost.h"
 #include "scheduler/ordering.h"
 
 namespace fuser {
@@ -39,6 +40,14 @@ int argument_words(const Plan& plan) {
 
 bool shares_launches(const Plan& plan) {
   return std::ranges::all_of(plan.stages, [](const Stage& stage) { return stage.mapping.shares_launches(); });
+}
+
+// A launch has the registers of its hungriest form, and a plain stream of loads and stores needs every thread resident.
+bool is_hungry(const Plan& plan) {
+  constexpr size_t kManyValues = 60;
+  return std::ranges::any_of(plan.stages, [](const Stage& stage) {
+    return stage.work.passes > 0 || stage.work.reduces_all || stage.body.values.size() > kManyValues;
+  });
 }
 
 Rejection own_launch(const Groups& groups, GroupId id) {
@@ -99,6 +108,8 @@ class Packer {
     absl::InlinedVector<uint64_t, kMaxForms> forms;
     int words = 0;
     GroupId longest = kNoGroup;
+    GroupId hungry = kNoGroup;  // one such member
+    double plain_us = 0;        // the others' traffic
     int64_t written_early = 0;  // by those that leave their place
     int64_t freed_late = 0;     // by the others
   };
@@ -111,6 +122,10 @@ class Packer {
 
   double time_us(GroupId id) const { return groups_[id].summary.predicted_us; }
   GroupId longer(GroupId one, GroupId other) const { return time_us(other) > time_us(one) ? other : one; }
+
+  double plain_us(GroupId id) const {
+    return is_hungry(*plans_[id]) ? 0 : memory_us(static_cast<double>(plans_[id]->bytes), groups_.context().gpu);
+  }
 
   void describe(int place) {
     const GroupId id = sequence_[place];
@@ -143,6 +158,8 @@ class Packer {
     if (!plans_[id]) return;
     if (std::ranges::count(launch_.forms, entry.form) == 0) launch_.forms.push_back(entry.form);
     launch_.longest = launch_.longest == kNoGroup ? id : longer(launch_.longest, id);
+    if (is_hungry(*plans_[id])) launch_.hungry = id;
+    launch_.plain_us += plain_us(id);
     launch_.words += argument_words(*plans_[id]);
   }
 
@@ -208,9 +225,15 @@ class Packer {
     if (launch_.words + argument_words(*plans_[id]) > kMaxArgumentWords ||
         (new_form && launch_.forms.size() == kMaxForms))
       return Rejection{Reason::kForeachLimit, {std::ssize(launch_.members), std::ssize(launch_.forms)}};
+    auto too_long = [&](GroupId other_code, double work_us) {
+      return Rejection{Reason::kForeachLong, {Rejection::Named{groups_.name_node(other_code)}, work_us}};
+    };
+    const GroupId hungry = is_hungry(*plans_[id]) ? id : launch_.hungry;
+    if (const double plain = launch_.plain_us + plain_us(id); hungry != kNoGroup && plain > long_us_ / 2)
+      return too_long(hungry, plain);
     const bool is_neighbour = id == first_ && entries_[id].depth == entries_[launch_.members[0]].depth;
     if (const GroupId longest = longer(launch_.longest, id); new_form && !is_neighbour && time_us(longest) > long_us_)
-      return Rejection{Reason::kForeachLong, {Rejection::Named{groups_.name_node(longest)}, time_us(longest)}};
+      return too_long(longest == id ? launch_.longest : id, time_us(longest));
     const int64_t bytes = liveness_.taken_bytes(id);
     if (keeps_its_place(id) || bytes <= std::min(kMaxEarlyBytes, room_ - launch_.written_early)) return std::nullopt;
     return early_memory(groups_, id, bytes);

@@ -9,8 +9,8 @@ bool contains(const std::vector<int32_t>& ids, int32_t id) { return std::ranges:
 
 }  // namespace
 
-PairHistory::PairHistory(Groups& groups, NodeId one, NodeId other)
-    : groups_(groups), nodes_{one, other}, holders_{{{groups.owner(one)}, {groups.owner(other)}}} {}
+PairHistory::PairHistory(Groups& groups, NodeId one, NodeId other, bool force)
+    : groups_(groups), force_(force), nodes_{one, other}, holders_{{{groups.owner(one)}, {groups.owner(other)}}} {}
 
 bool PairHistory::holds(int side, GroupId id) const {
   return contains(holders_[side], id) || contains(packs_[side], id);
@@ -53,7 +53,7 @@ void PairHistory::check_candidate(const Event& event) {
   GroupId first = groups_.find(candidate_->first);
   GroupId second = groups_.find(candidate_->second);
   if (groups_.precedes(second, first)) std::swap(first, second);
-  if (std::holds_alternative<Fusion>(evaluate(groups_, first, second))) return;
+  if (std::holds_alternative<Fusion>(evaluate(groups_, first, second, force_))) return;
   loss_ = {candidate_->saving_us, event};
   candidate_.reset();
 }

@@ -22,7 +22,7 @@ class PairHistory final : public Observer {
     Event winner;
   };
 
-  PairHistory(Groups& groups, NodeId one, NodeId other);
+  PairHistory(Groups& groups, NodeId one, NodeId other, bool force);
 
   // The groups that compute the first operation, or the second. There are several if it is recomputed.
   const std::vector<GroupId>& holders(int side) const { return holders_[side]; }
@@ -41,6 +41,7 @@ class PairHistory final : public Observer {
   void check_candidate(const Event& event);
 
   Groups& groups_;
+  bool force_;
   std::array<NodeId, 2> nodes_;
   std::array<std::vector<GroupId>, 2> holders_;
   std::array<std::vector<GroupId>, 2> packs_;  // the first group of each pack that a holder has joined

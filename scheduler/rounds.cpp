@@ -116,7 +116,7 @@ class Rounds {
     std::vector<Pair> candidates;
     result_.refusals.clear();
     for (Pair& pair : list_pairs(groups_, order_)) {
-      const auto outcome = evaluate(groups_, pair.first, pair.second);
+      const auto outcome = evaluate(groups_, pair.first, pair.second, options_.force);
       if (const auto* rejection = std::get_if<Rejection>(&outcome)) {
         result_.refusals.push_back({pair, *rejection});
       } else if (out_of_rounds) {
@@ -138,7 +138,7 @@ class Rounds {
       Pair pair{groups_.find(listed.first), groups_.find(listed.second), listed.names};
       if (pair.first == pair.second) continue;
       if (groups_.precedes(pair.second, pair.first)) std::swap(pair.first, pair.second);
-      auto outcome = evaluate(groups_, pair.first, pair.second);
+      auto outcome = evaluate(groups_, pair.first, pair.second, options_.force);
       if (auto* fusion = std::get_if<Fusion>(&outcome)) {
         pair.saving_us = fusion->saving_us;
         groups_.merge(pair.first, pair.second, std::move(fusion->merged));
@@ -244,10 +244,10 @@ FusionResult run_rounds(Groups& groups, const ScheduleOptions& options, Observer
   return Rounds(groups, options, observer).run();
 }
 
-std::variant<Fusion, Rejection> evaluate(Groups& groups, GroupId first, GroupId second) {
+std::variant<Fusion, Rejection> evaluate(Groups& groups, GroupId first, GroupId second, bool force) {
   if (auto rejection = check_kinds(groups.graph(), groups[first].summary, groups[second].summary)) return *rejection;
   if (const auto third = groups.between(first, second)) return Rejection{Reason::kCycle, {Rejection::Named{*third}}};
-  return can_fuse(groups.context(), groups[first].summary, groups[second].summary);
+  return (force ? merge_summaries : can_fuse)(groups.context(), groups[first].summary, groups[second].summary);
 }
 
 bool pairs_readers(const Graph& graph, const Summary& summary, const Read& read) {

@@ -44,8 +44,9 @@ struct FusionResult {
 // nothing, it packs. The round after that repeats what still stands between the steps. `observer` may be null.
 FusionResult run_rounds(Groups& groups, const ScheduleOptions& options, Observer* observer);
 
-// `can_fuse`, for two groups of which `first` is the earlier, with the check for a cycle.
-std::variant<Fusion, Rejection> evaluate(Groups& groups, GroupId first, GroupId second);
+// `can_fuse`, for two groups of which `first` is the earlier, with the check for a cycle. With `force`, no pair is
+// unprofitable.
+std::variant<Fusion, Rejection> evaluate(Groups& groups, GroupId first, GroupId second, bool force);
 
 // Whether a kernel's read makes it a candidate for fusion with the tensor's other readers.
 bool pairs_readers(const Graph& graph, const Summary& summary, const Read& read);

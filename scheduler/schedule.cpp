@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
+#include <set>
 
 #include "ir/text.h"
 #include "logging/log.h"
@@ -28,7 +30,11 @@ std::string kernel_name(const Graph& graph, const Step& step) {
   std::string name = step.kind == Step::Kind::kHost ? "host" : step.plans.size() > 1 ? "packed" : "fused";
   for (size_t place = 0; place < std::min(ops.size(), kNamedOps); ++place)
     name += "_" + std::string(info(ops[place]).name);
-  return step.plans.empty() ? name : fmt::format("{}_{:04x}", name, form_of(*step.plans[0]) & kShortHash);
+  std::set<uint64_t> forms;
+  for (const auto& plan : step.plans) forms.insert(form_of(*plan));
+  return forms.empty()
+             ? name
+             : fmt::format("{}_{:04x}", name, std::accumulate(forms.begin(), forms.end(), uint64_t{0}) & kShortHash);
 }
 
 // Packed plans fill the GPU together, so a launch takes as long as its slowest stage or as all of its traffic.

@@ -56,6 +56,7 @@ struct ScheduleOptions {
   bool fuse = true;                    // without it, each operation is a step
   std::vector<int> misaligned_inputs;  // the positions of inputs that do not start on a multiple of 16 bytes
   int rounds = 10;                     // at most; the last two are for packing
+  bool force = false;                  // legal merges are made whatever they cost
 };
 
 struct Schedule {

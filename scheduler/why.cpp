@@ -52,7 +52,7 @@ class Inquiry {
         one_(one),
         other_(other),
         groups_(graph_, schedule.gpu),
-        history_(groups_, one, other),
+        history_(groups_, one, other, schedule.options.force),
         fusion_(run_rounds(groups_, schedule.options, &history_)) {}
 
   Answer run() {
@@ -122,7 +122,7 @@ class Inquiry {
       return twin != nullptr && pairs_readers(graph_, one, read) && pairs_readers(graph_, other, *twin);
     });
     if (first == second || shared == one.reads.end()) return "";
-    const auto outcome = evaluate(groups_, first, second);
+    const auto outcome = evaluate(groups_, first, second, schedule_.options.force);
     if (const auto* fusion = std::get_if<Fusion>(&outcome)) {
       return fmt::format(
           "  each loads {}; merging them would save {} us, but only neighbours among its readers are tried\n",

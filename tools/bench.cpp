@@ -56,18 +56,29 @@ ExitStatus bench_command(const GraphOptions& options) {
   if (!has_gpu()) fmt::print(stderr, "fuser: no GPU was found, so there are only predictions\n");
   const std::vector<Tensor> inputs =
       has_gpu() ? generate_inputs(specialize(declared, binding), 0) : std::vector<Tensor>();
-  for (const bool fuse : {true, false}) {
-    const std::string_view title = fuse ? "fused" : "unfused";
-    if (has_gpu()) {
-      Recorder recorder;
-      Program program(load_graph(options.file), {.gpu = gpu, .schedule = {.fuse = fuse}, .target = &recorder});
-      const Recording recording(program, recorder, inputs, binding.dims);
-      print_table(title, *program.schedule(), &recording);
-    } else {
+  // Returns whether the schedule refuses a fusion as unprofitable.
+  auto measure = [&](std::string_view title, const ScheduleOptions& choices) {
+    auto print = [&](const Schedule& schedule, const Recording* recording) {
+      print_table(title, schedule, recording);
+      return std::ranges::any_of(schedule.boundaries, [](const Boundary& boundary) {
+        return boundary.rejection.reason == Reason::kUnprofitable;
+      });
+    };
+    if (!has_gpu()) {
       const Graph graph = specialize(declared, binding, /*symbolic=*/true);
-      print_table(title, make_schedule(graph, gpu.value_or(find_gpu("h100")), {.fuse = fuse}), nullptr);
+      return print(make_schedule(graph, gpu.value_or(find_gpu("h100")), choices), nullptr);
     }
-    if (fuse) fmt::print("\n");
+    Recorder recorder;
+    Program program(load_graph(options.file), {.gpu = gpu, .schedule = choices, .target = &recorder});
+    const Recording recording(program, recorder, inputs, binding.dims);
+    return print(*program.schedule(), &recording);
+  };
+  const bool refuses = measure("fused", {});
+  fmt::print("\n");
+  measure("unfused", {.fuse = false});
+  if (refuses) {
+    fmt::print("\n");
+    measure("forced", {.force = true});
   }
   return kFine;
 }

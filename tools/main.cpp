@@ -41,6 +41,7 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
 void add_schedule_options(CLI::App& command, ScheduleOptions& options, bool& json) {
   command.add_flag("--json", json, "Print one JSON object");
   command.add_flag("!--no-fuse", options.fuse, "Make each operation a kernel");
+  command.add_flag("--force", options.force, "Fuse also where that is predicted to be slower");
   command.add_option("--rounds", options.rounds, "The most rounds of fusion; 10 by default")->type_name("INTEGER");
 }
 

@@ -105,7 +105,7 @@ TEST(Fusion, IndependentKernelsShareALaunch) {
 
 TEST(Fusion, AFusionThatWouldBeSlowerIsRefusedWithBothPredictions) {
   const Schedule schedule = schedule_from(R"(
-    x = input(bf16[65536, 4096], cuda:0)
+    x = input(bf16[8192, 4096], cuda:0)
     w = input(f32[4096], cuda:0)
     power = pow(w, w)
     scale = lgamma(power)
@@ -114,6 +114,20 @@ TEST(Fusion, AFusionThatWouldBeSlowerIsRefusedWithBothPredictions) {
   ASSERT_THAT(boundaries_of(schedule), ElementsAre("scale -> y: unprofitable"));
   EXPECT_THAT(schedule.boundaries[0].rejection.message(schedule.graph),
               MatchesRegex("one kernel would take [0-9.]+ us, and the two take [0-9.]+ us"));
+}
+
+TEST(Fusion, OnlyAShortCopySharesALaunchWithAReduction) {
+  auto beside_a_sum = [](int rows) {
+    return kernels_of(schedule_from(fmt::format(R"(
+      x = input(f32[64, 256], cuda:0)
+      w = input(f32[{}, 1024], cuda:0)
+      total = sum(x, dims=[1])
+      narrow = cast(w, bf16)
+      output(total, narrow))",
+                                                rows)));
+  };
+  EXPECT_THAT(beside_a_sum(64), ElementsAre("total narrow"));
+  EXPECT_THAT(beside_a_sum(65536), UnorderedElementsAre("total", "narrow"));
 }
 
 TEST(Fusion, ABarrierIsNeitherFusedNorRecomputedAcross) {

@@ -34,6 +34,13 @@ TEST(ScheduleCommand, FailsAboveALimitOnKernels) {
   EXPECT_THAT(outcome.err, HasSubstr("2 GPU kernels, and --max-kernels allows 1"));
 }
 
+TEST(BenchCommand, AlsoTimesWhatWasRefusedAsUnprofitable) {
+  const std::string file = "bench/unprofitable/costly_broadcast.fuse";
+  EXPECT_THAT(run_fuser("schedule " + file).out, HasSubstr("(unprofitable)"));
+  EXPECT_THAT(run_fuser("schedule --force " + file).out, HasSubstr("0 boundaries"));
+  EXPECT_THAT(run_fuser("bench " + file).out, HasSubstr("\nforced "));
+}
+
 class Traces : public testing::Test {
  protected:
   std::string trace(const std::string& name, const std::string& arguments) const {
