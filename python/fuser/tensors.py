@@ -49,8 +49,14 @@ def is_sole_owner(tensor: torch.Tensor, nbytes: int) -> bool:
 
 def _ownership(tensor: torch.Tensor) -> tuple[int, ...]:
     storage = tensor.untyped_storage()
-    users = tensor._use_count(), torch._C._storage_Use_Count(storage._cdata), sys.getrefcount(storage)
-    return *users, storage.resizable(), storage.nbytes()
+    holders = tensor._use_count()  # type: ignore[attr-defined]
+    return (
+        holders,
+        torch._C._storage_Use_Count(storage._cdata),
+        sys.getrefcount(storage),
+        storage.resizable(),
+        storage.nbytes(),
+    )
 
 
 @functools.cache

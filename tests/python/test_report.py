@@ -134,6 +134,17 @@ def test_subgraphs_autocast_and_dropout_raise_no_false_alarm(device, quick):
     assert report[0].checks[1].text.endswith("differ between two eager runs: output 2")
 
 
+def test_numbers_that_change_stay_numbers_in_a_script(device, quick):
+    settings = quick | {"compile_kwargs": {"dynamic": True, **quick.get("compile_kwargs", {})}}
+    report = fuser.report(
+        lambda x, count, rate: (x * rate).repeat(count), torch.ones(4, device=device), 3, 0.375, **settings
+    )
+    assert statuses(report) == [["passed"]], report
+    graph = report[0].script().partition("# ---- The graph")[2]
+    assert "0.375," in graph
+    assert ".item()" not in graph
+
+
 def test_the_folder_is_checked_before_any_work(tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(fuser.InputError, match=r"index\.html"):

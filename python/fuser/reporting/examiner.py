@@ -78,6 +78,7 @@ class _Examiner:
         self._module = module
         self._files = files
         self._inputs: list[Any] = []
+        self._floats = source.wrapped_floats(module)
         self._saved: str | None = None
         self._on_gpu = uses_gpu(module)
         if self._on_gpu:
@@ -90,7 +91,7 @@ class _Examiner:
 
     def trace(self, example_inputs: Sequence[Any]) -> None:
         """Its Programs come from the graph itself, which has the user's names and lines. They never run."""
-        dynamic = any(isinstance(each, torch.SymInt) for each in example_inputs)
+        dynamic = bool(self._floats) or any(isinstance(each, torch.SymInt) for each in example_inputs)
         with self._noting("script"):
             self.graph._source = source.graph_source(self._module, dynamic, dataclasses.asdict(self._options))
         placement = Placement.ACTUAL if self._on_gpu else Placement.STAND_IN
@@ -104,7 +105,7 @@ class _Examiner:
         is_first, self.has_run = not self.has_run, True
         if is_first:
             with self._noting("inputs"):
-                self._inputs = [_copy(each) for each in arguments]
+                self._inputs = [each.item() if at in self._floats else _copy(each) for at, each in enumerate(arguments)]
                 self.graph._inputs = self._input_sources()
         outputs = self._module(*arguments)
         if is_first and any(map(harness.is_trained, outputs)) and torch.is_grad_enabled():

@@ -187,7 +187,9 @@ def check(subject: Subject, executor: str, inputs: Sequence[Any], compute_type: 
     findings = ((name, mismatch(found.get(name), eager[name], wide.get(name), subject.epsilon)) for name in compared)
     wrong = [f"{name} {finding}" for name, finding in findings if finding]
     results = sum(not name.startswith("input") for name in compared)
-    return not wrong, "\n".join((wrong or [f"{results} results match eager"]) + lines)
+    return not wrong, "\n".join(
+        (wrong or [f"{results} result{'s' * (results != 1)} and the inputs afterwards match eager"]) + lines
+    )
 
 
 def measure(subject: Subject, executor: str, inputs: Sequence[Any], compute_type: str) -> tuple[float, int]:

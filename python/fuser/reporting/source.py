@@ -60,6 +60,15 @@ def graph_source(module: torch.fx.GraphModule, dynamic: bool, fuser_options: Map
     return "\n".join(sorted(imports)) + "\n\n\n" + "\n\n\n".join([*definitions, subject])
 
 
+def wrapped_floats(module: torch.fx.GraphModule) -> dict[int, str]:
+    """The arguments that Dynamo passes as tensors only to read them as floats: their names, by position."""
+    return {
+        position: node.name
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
+        if node.users and all(map(_reads_a_backed_float, node.users))
+    }
+
+
 def subject_of(source: str) -> harness.Subject:
     names: dict[str, Any] = {"Subject": harness.Subject, "apply_custom": harness.apply_custom}
     # Dynamo would run a function without a source through one wrapper, whose recompilations all graphs share.
@@ -90,6 +99,11 @@ def input_source(value: Any, valid: range = range(1)) -> str:
     return text + ".requires_grad_()" * value.requires_grad + ".clone()" * (not value.is_leaf)
 
 
+def _reads_a_backed_float(node: torch.fx.Node) -> bool:
+    example = node.meta.get("example_value")
+    return node.target == "item" and isinstance(example, torch.SymFloat) and example.node.hint is not None
+
+
 def _define(module: torch.fx.GraphModule, imports: set[str], definitions: list[str]) -> str:
     """Adds a function for a graph, after those for its subgraphs, and returns its name."""
     attributes = {}
@@ -109,6 +123,8 @@ def _define(module: torch.fx.GraphModule, imports: set[str], definitions: list[s
         parts = ", ".join(f"{key}={text}" for key, text in attributes.items())
         definitions.append(f"{name}_parts = SimpleNamespace({parts})")
     body = _as_users_write(code.src[code.src.index("def forward(") :])
+    for number in wrapped_floats(module).values():
+        body = re.sub(rf"^( +\w+ = {number})\.item\(\)", r"\1", body, flags=re.MULTILINE)
     definitions.append(f"def {name}(" + body.removeprefix("def forward(self").lstrip(", "))
     return name
 
