@@ -18,7 +18,9 @@ namespace {
 using Kind = Value::Kind;
 constexpr std::string_view kAnd = " && ";
 
-std::string_view approximate_meaning(Op op) {
+std::string_view single_meaning(Op op, bool approximate) {
+  if (op == Op::kSin || op == Op::kCos) return op == Op::kSin ? "sine(a)" : "cosine(a)";
+  if (!approximate) return info(op).float_meaning;
   switch (op) {
     case Op::kDiv:
       return "approximate_divide(a, b)";
@@ -220,10 +222,9 @@ std::string ValuePrinter::conversion(const std::string& operand, DType from, DTy
 
 std::string ValuePrinter::operation(const Value& value) {
   const DType type = arithmetic_type(body_.values[value.operands.back()].type);
-  const bool approximate = value.approximate && type == DType::kF32;
-  const std::string_view meaning = approximate      ? approximate_meaning(value.op)
-                                   : is_float(type) ? info(value.op).float_meaning
-                                                    : info(value.op).integer_meaning;
+  const std::string_view meaning = type == DType::kF32 ? single_meaning(value.op, value.approximate)
+                                   : is_float(type)    ? info(value.op).float_meaning
+                                                       : info(value.op).integer_meaning;
   auto in_word = [&](size_t at) {
     return at < meaning.size() && (absl::ascii_isalnum(meaning[at]) || meaning[at] == '_');
   };

@@ -75,6 +75,15 @@ inline float approximate_erf(float a) {
   return x < 0.0078125f ? a * 1.1283677f : copysign(1.0f - rough_exp2(slope * x), a);
 }
 
+//@ sine
+// CUDA's own long way for large arguments starts at this bound. Out of line, it is compiled once and not for each lane.
+__noinline__ float far_sine(float a) { return sin(a); }
+inline float sine(float a) { return fabs(a) >= 105615.0f ? far_sine(a) : sin(a); }
+
+//@ cosine
+__noinline__ float far_cosine(float a) { return cos(a); }
+inline float cosine(float a) { return fabs(a) >= 105615.0f ? far_cosine(a) : cos(a); }
+
 //@ checked_index
 template <class Index>
 inline Index checked_index(long long index, Index extent, bool wanted) {
