@@ -53,7 +53,8 @@ class Merger {
     merged.space.writes.reserve(write_count());
     add_anchors(first_, Unifier::kFirst, merged);
     add_anchors(second_, Unifier::kSecond, merged);
-    count_lanes(merged);
+    merged.instructions = first_.instructions * repeats(first_, Unifier::kFirst, merged) +
+                          second_.instructions * repeats(second_, Unifier::kSecond, merged);
     std::ranges::sort(merged.space.reductions, {}, &Anchor::node);
     merged.passes = passes(merged);
     for (auto check : {&Merger::check_scatter, &Merger::check_stores, &Merger::check_reductions}) {
@@ -140,30 +141,29 @@ class Merger {
       merged.space.reductions.push_back(
           {reduction.node, unifier_.translate(reduction.axes, side), unifier_.translate(reduction.reduced, side)});
     }
-    const double repeats = static_cast<double>(points(merged)) / static_cast<double>(points(own));
-    const Summary& other = side == Unifier::kFirst ? second_ : first_;
+  }
+
+  // How many times as often a side's operations run in the merged space.
+  double repeats(const Summary& own, Unifier::Side side, const Summary& merged) const {
+    const double growth = static_cast<double>(points(merged)) / static_cast<double>(points(own));
+    if (growth == 1) return 1;
+    const Space& other = (side == Unifier::kFirst ? second_ : first_).space;
     auto is_for_each_result = [&](const Anchor& reduction) {
-      return other.space.count(set_of(reduction.axes)).hint() == points(own);
+      return other.count(set_of(reduction.axes)).hint() == points(own);
     };
-    const bool once = std::ranges::any_of(other.space.reductions, is_for_each_result);
-    merged.instructions += own.instructions * (once ? 1.0 : std::max(repeats / kPointsPerThread, 1.0));
+    if (std::ranges::any_of(other.reductions, is_for_each_result)) return 1;
+    // Without reductions a thread has one vector, so a value that changes along that is computed for each point.
+    const Anchor& write =
+        *std::ranges::max_element(merged.space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
+    const AxisSet axes = set_of(unifier_.translate(axes_in(own.space.all()), side));
+    const bool by_lane = merged.space.reductions.empty() && (axes & fastest_axis(graph_, merged.space, write)) != 0;
+    return by_lane ? growth : std::max(growth / kPointsPerThread, 1.0);
   }
 
   int passes(const Summary& merged) const {
     if (merged.space.reductions.empty()) return 0;
     const int after_first = broadcasts_ && first_.passes > 0 ? 1 + std::max(second_.passes, 1) : 0;
     return std::min(std::max({first_.passes, second_.passes, after_first}), kMaxEstimatedPasses);
-  }
-
-  // Without reductions a thread has one vector, so a broadcast value that changes along it is computed for each point.
-  void count_lanes(Summary& merged) const {
-    if (!broadcasts_ || !merged.space.reductions.empty()) return;
-    const Anchor& write =
-        *std::ranges::max_element(merged.space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
-    const AxisSet own = set_of(unifier_.translate(axes_in(first_.space.all()), Unifier::kFirst));
-    if ((own & fastest_axis(graph_, merged.space, write)) == 0) return;
-    const double repeats = static_cast<double>(points(merged)) / static_cast<double>(points(first_));
-    merged.instructions += first_.instructions * (repeats - std::max(repeats / kPointsPerThread, 1.0));
   }
 
   // Before the merged group has its anchors.

@@ -236,10 +236,13 @@ void Groups::replace(GroupId id, std::vector<NodeId> members, Summary summary) {
     unread.pop_back();
     const GroupId producer = owner(node);
     if (producer == kNoGroup || readers_[node] > 0 || groups_[producer]->summary.kind != Step::Kind::kKernel) continue;
+    if (groups_[producer]->summary.find_write(node) == nullptr) continue;
     Summary rest = groups_[producer]->summary;
     auto& writes = rest.space.writes;
-    writes.erase(std::remove_if(writes.begin(), writes.end(), [&](const Anchor& write) { return write.node == node; }),
-                 writes.end());
+    auto is_unread = [&](const Anchor& write) {
+      return readers_[write.node] == 0 && graph_[write.node].op != Op::kStore;
+    };
+    writes.erase(std::remove_if(writes.begin(), writes.end(), is_unread), writes.end());
     std::vector<NodeId> rest_members = sorted_members(producer);
     resummarize(graph_, rest_members, gpu_, rest);
     install(producer, std::move(rest_members), std::move(rest));

@@ -1,5 +1,7 @@
 #include "scheduler/recompute.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -27,6 +29,10 @@ std::optional<Recomputation> take_in(const Groups& groups, GroupId id, std::vect
   return Recomputation{std::move(members), std::move(summary)};
 }
 
+Pair pair_for(const Groups& groups, GroupId id, const Read& read, double saving_us) {
+  return {groups.owner(read.node), id, {read.node, read.reader}, saving_us};
+}
+
 // A kernel that works only for kernel `id` may pay to move there as a whole, although no one of its values does. The
 // parts of a `cat` are such, when they share what they are made of.
 std::optional<Recomputation> take_in_producer(const Groups& groups, GroupId id, GroupId producer) {
@@ -42,8 +48,37 @@ std::optional<Recomputation> take_in_producer(const Groups& groups, GroupId id, 
   if (!misplaced || summary.operations > kMaxMoved || !std::ranges::all_of(members, is_recomputable))
     return std::nullopt;
   auto moved = take_in(groups, id, members);
-  if (moved) moved->saving_us = summary.predicted_us + own.predicted_us - moved->summary.predicted_us;
-  return moved && moved->saving_us > 0 ? moved : std::nullopt;
+  const double saving = moved ? summary.predicted_us + own.predicted_us - moved->summary.predicted_us : 0;
+  if (saving <= 0) return std::nullopt;
+  moved->pairs = {pair_for(groups, id, *own.find_read(groups.name_node(producer)), saving)};
+  return moved;
+}
+
+// The nodes to compute again in place of one read.
+struct Cone {
+  std::vector<NodeId> nodes;
+  Pair pair;
+};
+
+// As many of the cones as the kernel seems to have room for.
+std::optional<Recomputation> take_in_cones(const Groups& groups, GroupId id, std::span<const Cone> cones) {
+  const Group& group = groups[id];
+  absl::flat_hash_set<NodeId> known(group.members.begin(), group.members.end());
+  std::vector<NodeId> nodes;
+  std::vector<Pair> pairs;
+  int code = group.summary.code;
+  for (const Cone& cone : cones) {
+    int added = 0;
+    for (NodeId node : cone.nodes) added += known.contains(node) ? 0 : code_of(groups.graph()[node].op);
+    if (code + added > kMaxCode) continue;
+    code += added;
+    known.insert(cone.nodes.begin(), cone.nodes.end());
+    nodes.insert(nodes.end(), cone.nodes.begin(), cone.nodes.end());
+    pairs.push_back(cone.pair);
+  }
+  auto recomputation = pairs.empty() ? std::nullopt : take_in(groups, id, std::move(nodes));
+  if (recomputation) recomputation->pairs = std::move(pairs);
+  return recomputation;
 }
 
 class ConeSearch {
@@ -59,8 +94,8 @@ class ConeSearch {
         settled_(settled) {}
 
   // Grows the recomputed nodes backwards from the value, the latest first, and keeps the best cut.
-  std::optional<Recomputation> run() {
-    if (!is_recomputable(value_)) return std::nullopt;
+  std::optional<Cone> run() {
+    if (groups_.owner(value_) == kNoGroup || !is_recomputable(value_)) return std::nullopt;
     absl::InlinedVector<NodeId, kMaxRecomputed> cone;
     size_t best_size = 0;
     double best_saving = 0;
@@ -85,9 +120,7 @@ class ConeSearch {
       }
     }
     if (best_size == 0) return std::nullopt;
-    auto recomputation = take_in(groups_, id_, {cone.begin(), cone.begin() + best_size});
-    if (recomputation) recomputation->saving_us = best_saving;
-    return recomputation;
+    return Cone{{cone.begin(), cone.begin() + best_size}, pair_for(groups_, id_, read_, best_saving)};
   }
 
  private:
@@ -148,15 +181,31 @@ class ConeSearch {
 
 }  // namespace
 
-std::optional<Recomputation> plan_recomputation(const Groups& groups, GroupId id, NodeId value, bool settled) {
+std::optional<Recomputation> plan_early_recomputation(const Groups& groups, GroupId id, NodeId value) {
   const Summary& summary = groups[id].summary;
   if (summary.kind != Step::Kind::kKernel || summary.find_read(value) == nullptr) return std::nullopt;
-  const GroupId producer = groups.owner(value);
-  if (producer == kNoGroup) return std::nullopt;
-  if (settled && value == groups.name_node(producer)) {
-    if (auto moved = take_in_producer(groups, id, producer)) return moved;
+  const auto cone = ConeSearch(groups, id, value, false).run();
+  return cone ? take_in_cones(groups, id, {&*cone, 1}) : std::nullopt;
+}
+
+std::optional<Recomputation> plan_recomputation(const Groups& groups, GroupId id) {
+  const Summary& summary = groups[id].summary;
+  if (summary.kind != Step::Kind::kKernel) return std::nullopt;
+  std::vector<Cone> cones;
+  for (const Read& read : summary.reads) {
+    const GroupId producer = groups.owner(read.node);
+    if (producer == kNoGroup || !groups.traits(read.node).recomputable) continue;
+    if (read.node == groups.name_node(producer)) {
+      if (auto moved = take_in_producer(groups, id, producer)) return moved;
+    }
+    if (auto cone = ConeSearch(groups, id, read.node, true).run()) cones.push_back(*std::move(cone));
   }
-  return ConeSearch(groups, id, value, settled).run();
+  if (cones.empty()) return std::nullopt;
+  std::ranges::stable_sort(cones, std::greater(), [](const Cone& cone) { return cone.pair.saving_us; });
+  auto recomputation = take_in_cones(groups, id, cones);
+  for (size_t single = 0; !recomputation && cones.size() > 1 && single < cones.size(); ++single)
+    recomputation = take_in_cones(groups, id, {&cones[single], 1});
+  return recomputation;
 }
 
 }  // namespace fuser

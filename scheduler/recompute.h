@@ -7,15 +7,16 @@
 
 namespace fuser {
 
-// A kernel that computes a value again from what it is made of, instead of reading it.
+// A kernel that computes values again from what they are made of, instead of reading them.
 struct Recomputation {
   std::vector<NodeId> members;
   Summary summary;
-  double saving_us = 0;
+  std::vector<Pair> pairs;  // for each value
 };
 
-// The best way for kernel `id` to do without reading `value`, if any saves time. `settled` says that the groups have
-// stopped merging, so that what they write now is what stays in memory.
-std::optional<Recomputation> plan_recomputation(const Groups& groups, GroupId id, NodeId value, bool settled);
+// Before any merge: the best way for kernel `id` to do without reading `value`, if any saves time.
+std::optional<Recomputation> plan_early_recomputation(const Groups& groups, GroupId id, NodeId value);
+// Once the groups have stopped merging, so that what they write is what stays in memory: all that pays for kernel `id`.
+std::optional<Recomputation> plan_recomputation(const Groups& groups, GroupId id);
 
 }  // namespace fuser

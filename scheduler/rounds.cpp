@@ -150,39 +150,42 @@ class Rounds {
     count_ = groups_.alive();
   }
 
-  void try_recomputing(GroupId id, Edge names, bool settled) {
-    auto recomputation = groups_.is_alive(id) ? plan_recomputation(groups_, id, names.producer, settled) : std::nullopt;
+  void apply(GroupId id, std::optional<Recomputation> recomputation) {
     if (!recomputation) return;
-    const Pair pair{groups_.owner(names.producer), id, names, recomputation->saving_us};
     groups_.replace(id, std::move(recomputation->members), std::move(recomputation->summary));
-    tell(&Observer::joined, Joining::kRecomputed, pair);
+    for (const Pair& pair : recomputation->pairs) tell(&Observer::joined, Joining::kRecomputed, pair);
   }
 
   // A value that is read through a slice, a pad or a gather can never stay in a register, but what it is made of may.
   void recompute_misplaced_reads() {
-    std::vector<Edge> misplaced;
+    std::vector<NodeId> misplaced;
     for (GroupId id = groups_.size(); id-- > 0;) {
       if (!groups_.is_alive(id)) continue;
       misplaced.clear();
       for (const Read& read : groups_[id].summary.reads) {
-        if (!read.aligned) misplaced.push_back({read.node, read.reader});
+        if (!read.aligned) misplaced.push_back(read.node);
       }
-      for (auto edge = misplaced.rbegin(); edge != misplaced.rend(); ++edge) try_recomputing(id, *edge, false);
+      for (auto value = misplaced.rbegin(); value != misplaced.rend(); ++value)
+        apply(id, plan_early_recomputation(groups_, id, *value));
     }
   }
 
+  // A kernel takes all its values at once, when the best of them has its turn.
   bool recompute() {
     std::vector<Pair> candidates;
     for (GroupId id : order_) {
-      for (const Read& read : groups_[id].summary.reads) {
-        if (const auto recomputation = plan_recomputation(groups_, id, read.node, true))
-          candidates.push_back({groups_.owner(read.node), id, {read.node, read.reader}, recomputation->saving_us});
-      }
+      if (const auto recomputation = plan_recomputation(groups_, id))
+        candidates.insert(candidates.end(), recomputation->pairs.begin(), recomputation->pairs.end());
     }
     if (candidates.empty()) return false;
     rank(candidates);
     tell(&Observer::listed, candidates);
-    for (const Pair& pair : candidates) try_recomputing(pair.second, pair.names, true);
+    std::vector<bool> done(groups_.size());
+    for (const Pair& pair : candidates) {
+      if (done[pair.second] || !groups_.is_alive(pair.second)) continue;
+      done[pair.second] = true;
+      apply(pair.second, plan_recomputation(groups_, pair.second));
+    }
     count_ = groups_.alive();
     return true;
   }

@@ -10,8 +10,6 @@
 namespace fuser {
 namespace {
 
-int code_of(Op op) { return std::max(info(op).cost, 2); }
-
 // The axes whose digits make up `index`, if it counts through all `elements` in that way.
 std::optional<Axes> as_digits(const IndexAlgebra& algebra, Index index, const Space& space, Extent elements) {
   std::ranges::sort(index.terms, {}, [](const Index::Term& term) { return term.coefficient.hint(); });
@@ -213,6 +211,8 @@ int64_t Summary::read_bytes() const {
   for (const Read& read : reads) bytes += read.bytes;
   return bytes;
 }
+
+int code_of(Op op) { return std::max(info(op).cost, 2); }
 
 std::optional<Step::Kind> step_kind(const Graph& graph, NodeId id) {
   const Node& node = graph[id];

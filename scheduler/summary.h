@@ -47,6 +47,9 @@ struct Summary {
   int64_t read_bytes() const;
 };
 
+// An operation's share of a summary's `code`.
+int code_of(Op op);
+
 // The kind of step that a node runs in; nullopt for one that takes no work, or that is a `result`.
 std::optional<Step::Kind> step_kind(const Graph& graph, NodeId node);
 
