@@ -31,6 +31,7 @@ std::vector<Boundary> find_boundaries(const Groups& groups, const FusionResult& 
     for (GroupId id : pack) sharing[id] = static_cast<int>(pack.size());
   }
   std::vector<Boundary> boundaries;
+  boundaries.reserve(refusals.size());
   std::vector<const Refusal*> refusal_of(groups.size());  // by first group, for the second group in hand
   std::vector<GroupId> bounded_with(groups.size(), kNoGroup);
   auto next = refusals.begin();

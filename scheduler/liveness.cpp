@@ -47,22 +47,25 @@ int64_t Liveness::freed_bytes(GroupId id) const {
   return bytes;
 }
 
-int64_t Liveness::unread_bytes(GroupId id) const {
-  if (groups_[id].summary.kind != Step::Kind::kLibrary) return 0;
-  int64_t bytes = 0;
-  for (NodeId node : groups_[id].members) bytes += uses_[node].readers == 0 ? uses_[node].bytes : 0;
-  return bytes;
-}
-
 int64_t Liveness::shared_bytes(GroupId id) const {
   int64_t bytes = 0;
   for (const Read& read : groups_[id].summary.reads) bytes += uses_[read.node].bytes / uses_[read.node].readers;
   return bytes;
 }
 
-void Liveness::run(GroupId id, absl::FunctionRef<void(GroupId)> notice) {
+void Liveness::run(std::span<const GroupId> step, absl::FunctionRef<void(GroupId)> notice) {
+  for (GroupId id : step) used_bytes_ += taken_[id];
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+  for (GroupId id : step) finish(id, notice);
+}
+
+void Liveness::finish(GroupId id, absl::FunctionRef<void(GroupId)> notice) {
   expect(is_ready(id), "a step runs once, after those that it waits for");
   waits_[id] = -1;
+  used_bytes_ -= freed_bytes(id);
+  if (groups_[id].summary.kind == Step::Kind::kLibrary) {
+    for (NodeId result : groups_[id].members) used_bytes_ -= uses_[result].readers == 0 ? uses_[result].bytes : 0;
+  }
   for (const Read& read : groups_[id].summary.reads) {
     Use& use = uses_[read.node];
     use.mixed ^= id;
@@ -76,23 +79,6 @@ void Liveness::run(GroupId id, absl::FunctionRef<void(GroupId)> notice) {
 int64_t device_bytes(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   return node.device.is_host() || !has_value(node) ? 0 : node.type.bytes();
-}
-
-int64_t peak_bytes(const Groups& groups, std::span<const std::vector<GroupId>> steps) {
-  std::vector<GroupId> order;
-  for (const auto& step : steps) order.insert(order.end(), step.begin(), step.end());
-  Liveness liveness(groups, order);
-  int64_t in_use = 0;
-  int64_t peak = 0;
-  for (const auto& step : steps) {
-    for (GroupId id : step) in_use += liveness.taken_bytes(id);
-    peak = std::max(peak, in_use);
-    for (GroupId id : step) {
-      in_use -= liveness.freed_bytes(id) + liveness.unread_bytes(id);
-      liveness.run(id, [](GroupId) {});
-    }
-  }
-  return peak;
 }
 
 int64_t memory_allowance(const Graph& graph) {

@@ -23,13 +23,14 @@ class Liveness {
   int64_t taken_bytes(GroupId id) const { return taken_[id]; }
   // Of the intermediates that it reads: all of those that nothing else has yet to read.
   int64_t freed_bytes(GroupId id) const;
-  // Its results that nothing reads.
-  int64_t unread_bytes(GroupId id) const;
-  // As `freed_bytes`, and an equal share of the others.
+  // The same, and an equal share of the others.
   int64_t shared_bytes(GroupId id) const;
 
-  // `notice` hears of each group that has become ready, or that is ready and has become a value's last reader.
-  void run(GroupId id, absl::FunctionRef<void(GroupId)> notice);
+  // Runs ready groups as one step. `notice` hears of each group that has become ready, or that is ready and has become
+  // a value's last reader.
+  void run(std::span<const GroupId> step, absl::FunctionRef<void(GroupId)> notice);
+  // The most that has been in use.
+  int64_t peak_bytes() const { return peak_bytes_; }
 
  private:
   struct Use {
@@ -38,19 +39,20 @@ class Liveness {
     GroupId mixed = 0;  // their numbers, under exclusive or: so the last one's is left
   };
 
+  void finish(GroupId id, absl::FunctionRef<void(GroupId)> notice);
+
   const Groups& groups_;
   std::vector<Use> uses_;  // by node
   std::vector<int64_t> taken_;
   std::vector<int> waits_;
   std::vector<int> first_waiters_;
   std::vector<GroupId> waiters_;
+  int64_t used_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
 };
 
 // The memory of a value on a GPU; 0 on the host.
 int64_t device_bytes(const Graph& graph, NodeId node);
-
-// The most memory that intermediates and outputs take at once, when the groups of each list run together.
-int64_t peak_bytes(const Groups& groups, std::span<const std::vector<GroupId>> steps);
 
 // What sharing launches may add to the memory that is in use: a small part of the graph's inputs and outputs.
 int64_t memory_allowance(const Graph& graph);

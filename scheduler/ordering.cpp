@@ -85,7 +85,7 @@ class Sequencer {
       if (liveness_.has_run(id)) continue;
       if (id != first && (kind(id) != Step::Kind::kKernel || !is_urgent(id, liveness_.freed_bytes(id)))) continue;
       sequence_.push_back(id);
-      liveness_.run(id, [&](GroupId other) { noticed_.push_back(other); });
+      liveness_.run({&id, 1}, [&](GroupId other) { noticed_.push_back(other); });
     }
   }
 

@@ -86,9 +86,10 @@ class Packer {
       if (kind(id) == Step::Kind::kHost) take_all(ready_hosts_);
       if (kind(id) == Step::Kind::kKernel) fill_launch(id);
       std::ranges::sort(launch_.members, {}, [&](GroupId member) { return entries_[member].place; });
-      for (GroupId member : launch_.members) liveness_.run(member, [&](GroupId other) { enqueue(other); });
+      liveness_.run(launch_.members, [&](GroupId other) { enqueue(other); });
       packing_.packs.push_back(std::move(launch_.members));
     }
+    packing_.peak_bytes = liveness_.peak_bytes();
     return std::move(packing_);
   }
 
@@ -258,7 +259,7 @@ class Packer {
 }  // namespace
 
 uint64_t form_of(const Plan& plan) {
-  std::vector<int32_t> words;
+  absl::InlinedVector<int32_t, 256> words;
   for (const Value& value : plan.stages.front().body.values) {
     words.insert(words.end(), {static_cast<int>(value.kind), static_cast<int>(value.op), static_cast<int>(value.type)});
     words.insert(words.end(), value.operands.begin(), value.operands.end());
@@ -268,6 +269,14 @@ uint64_t form_of(const Plan& plan) {
 
 Packing pack_groups(const Groups& groups, std::span<const GroupId> order, const Plans& plans) {
   return Packer(groups, order, plans).run();
+}
+
+Packing pack_nothing(const Groups& groups, std::span<const GroupId> order) {
+  Packing packing;
+  Liveness liveness(groups, order);
+  for (GroupId id : order) liveness.run(packing.packs.emplace_back(1, id), [](GroupId) {});
+  packing.peak_bytes = liveness.peak_bytes();
+  return packing;
 }
 
 Rejection why_not_packed(const Groups& groups, const Plans& plans, const Packing& packing, GroupId one, GroupId other) {

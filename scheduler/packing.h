@@ -17,11 +17,14 @@ using Plans = std::vector<std::shared_ptr<const Plan>>;
 struct Packing {
   std::vector<Pack> packs;  // in the order in which they run; each living group is in one
   std::vector<Refusal> refusals;
+  int64_t peak_bytes = 0;  // of intermediates and outputs
 };
 
 // Orders the groups so that little memory is in use, and lets each kernel take along others that are ready, for as long
 // as that adds no more than twice the `memory_allowance`. `order` is `groups.in_order()`.
 Packing pack_groups(const Groups& groups, std::span<const GroupId> order, const Plans& plans);
+// Each group by itself, in that order.
+Packing pack_nothing(const Groups& groups, std::span<const GroupId> order);
 
 // Why two groups with no path between them are in different packs.
 Rejection why_not_packed(const Groups& groups, const Plans& plans, const Packing& packing, GroupId one, GroupId other);

@@ -81,7 +81,7 @@ class Rounds {
     result_.nodes = groups_.alive();
     order_ = groups_.in_order();
     make_plans();
-    for (GroupId id : order_) result_.packing.packs.push_back({id});
+    result_.packing = pack_nothing(groups_, order_);
     for (const Pair& pair : list_pairs(groups_, order_)) {
       const auto rejection = check_kinds(graph_, groups_[pair.first].summary, groups_[pair.second].summary);
       result_.refusals.push_back({pair, rejection.value_or(Rejection{Reason::kFusionOff})});
@@ -114,8 +114,11 @@ class Rounds {
   // Returns the pairs that can merge, the best first.
   std::vector<Pair> evaluate_pairs(bool out_of_rounds) {
     std::vector<Pair> candidates;
+    std::vector<Pair> pairs = list_pairs(groups_, order_);
+    candidates.reserve(pairs.size());
     result_.refusals.clear();
-    for (Pair& pair : list_pairs(groups_, order_)) {
+    result_.refusals.reserve(pairs.size());
+    for (Pair& pair : pairs) {
       const auto outcome = evaluate(groups_, pair.first, pair.second, options_.force);
       if (const auto* rejection = std::get_if<Rejection>(&outcome)) {
         result_.refusals.push_back({pair, *rejection});

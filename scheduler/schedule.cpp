@@ -10,7 +10,6 @@
 #include "scheduler/boundaries.h"
 #include "scheduler/cost.h"
 #include "scheduler/fusion_log.h"
-#include "scheduler/liveness.h"
 
 namespace fuser {
 namespace {
@@ -96,8 +95,9 @@ Schedule make_schedule(const Graph& graph, const Gpu& gpu, const ScheduleOptions
 
   Groups groups(schedule.graph, gpu);
   FusionResult fusion = run_rounds(groups, options, make_fusion_log(schedule.graph, options).get());
+  schedule.steps.reserve(fusion.packing.packs.size());
   for (const Pack& pack : fusion.packing.packs) schedule.steps.push_back(make_step(groups, pack, fusion));
-  schedule.peak_bytes = peak_bytes(groups, fusion.packing.packs);
+  schedule.peak_bytes = fusion.packing.peak_bytes;
   schedule.nodes = fusion.nodes;
   schedule.rounds = std::move(fusion.rounds);
   schedule.boundaries = find_boundaries(groups, fusion);

@@ -165,7 +165,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   for (const Anchor& reduction : space.reductions) {
     const AxisSet reduced = set_of(reduction.reduced);
     if (reduced == along) {
-      work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
+      if (work.along_words == 0) work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
       work.along_words += graph[reduction.node].op == Op::kVar ? 3 : 1;
     } else if (reduced == space.all()) {
       work.reduces_all = true;
