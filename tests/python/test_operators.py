@@ -93,7 +93,7 @@ WITH_GRADIENTS = {
     "borders": lambda x: [F.pad(x, (2, 3, -1, 2), mode=mode) for mode in ("reflect", "replicate")],
     "embedding_rows": lambda x, index: [
         F.embedding(index * 3, table, padding, scale_grad_by_freq=scale)
-        for table in (x.view(12, 6), x.view(8, 9))
+        for table in (x.view(12, 6).repeat(500, 1), x.view(8, 9))
         for padding, scale in ((None, False), (3, False), (None, True))
     ],
     "tied_embedding": lambda x, index: F.embedding(index, table := x.view(12, 6) * 2) @ table.T,

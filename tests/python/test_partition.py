@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import fuser
-from checks import assert_gradients_match, compile_with_fuser, unfused
+from checks import assert_gradients_match, assert_matches_eager, compile_with_fuser, unfused
 
 
 def saved_by(fn, *args, device):
@@ -99,6 +99,27 @@ def test_narrow_convolutions_run_channels_last_and_results_have_eagers_strides(t
     ir = "".join(program.ir for program in fuser.programs())
     images = re.findall(r"(?:result=|result\(\w+, )f16\[2, 2, 3, 5\].*strides=(\[.*?\])", ir)
     assert images == ["[30, 1, 10, 2]"] * (4 if training else 2)
+
+
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_convolutions_bias_is_generated(convolve, frozen, device):
+    def fn(x, weight, bias):
+        return convolve(x.detach(), weight.detach(), bias) if frozen else convolve(x, weight, bias)
+
+    args = [torch.randn(shape, device=device) for shape in ((2, 3, 4, 5), (3, 3, 2, 2), (3,))]
+    assert_gradients_match(fn, *args, **unfused(device))
+    assert 'arguments="t0, t1, None' in fuser.programs()[0].ir
+    assert "= sum(" in fuser.programs()[1].ir
+
+
+def test_planar_images_are_written_channels_last_for_channels_last_weights(device):
+    def fn(x, weight):
+        return F.conv2d(x * 2, weight)
+
+    x, weight = (torch.randint(-1, 2, shape, device=device).half() for shape in ((2, 3, 4, 5), (8, 3, 2, 2)))
+    assert_matches_eager(fn, x, weight.contiguous(memory_format=torch.channels_last), **unfused(device))
+    assert "mul(x, 2, strides=[60, 1, 15, 3])" in fuser.programs()[0].ir
 
 
 @pytest.mark.gpu

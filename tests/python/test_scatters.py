@@ -35,6 +35,7 @@ def test_no_atomics_under_deterministic_algorithms(device, deterministic):
 
 def test_no_atomics_in_an_embeddings_gradient(device):
     table, index, rows = rows_to_add(device)
+    table = table.repeat(500, 1)
     gradients = [
         torch.autograd.grad(embed(index, table.requires_grad_()), table, rows)
         for embed in (compile_with_fuser(lambda *args: F.embedding(*args)), F.embedding)
@@ -42,6 +43,13 @@ def test_no_atomics_in_an_embeddings_gradient(device):
     torch.testing.assert_close(*gradients)
     assert "scatter_add" in fuser.programs()[1].ir
     assert "any_order" not in fuser.programs()[1].ir
+
+
+def test_the_gradient_of_a_small_table_with_many_positions_is_a_sum(device):
+    table, index = torch.randn(32, 2, device=device, requires_grad=True), torch.arange(2048, device=device) % 32
+    compile_with_fuser(lambda *args: F.embedding(*args))(index, table).sum().backward()
+    assert table.grad.eq(64).all()
+    assert "scatter" not in fuser.programs()[1].ir
 
 
 @pytest.mark.parametrize("position", [(3, 0), (0, 4), (0, -5)])

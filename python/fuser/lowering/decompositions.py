@@ -6,7 +6,7 @@ from typing import Any
 
 from torch._decomp import get_decompositions
 
-from fuser.lowering import alignment, float_arguments
+from fuser.lowering import alignment, biases, float_arguments
 from fuser.lowering.rules import aten
 
 _ACTIVATIONS = """
@@ -40,4 +40,4 @@ _SOFTMAX = "_softmax _log_softmax"
 def decompositions() -> dict[Any, Callable[..., Any]]:
     names = " ".join((_ACTIVATIONS, _ARITHMETIC, _REDUCTIONS, _LOSSES, _MOVEMENT, _NORMS, _SOFTMAX)).split()
     borrowed = get_decompositions([getattr(aten, name) for name in names])
-    return borrowed | alignment.DECOMPOSITIONS | float_arguments.DECOMPOSITIONS
+    return borrowed | alignment.DECOMPOSITIONS | biases.DECOMPOSITIONS | float_arguments.DECOMPOSITIONS

@@ -39,9 +39,10 @@ def channels_last(example: Any) -> Any:
 
 
 def runs_channels_last(node: Node) -> bool:
-    return node.target in _CONVOLUTIONS and any(
-        is_planar(result) and result.itemsize == 2 for result in leaves(node.meta["val"])
-    )
+    if node.target not in _CONVOLUTIONS:
+        return False
+    examples = leaves([tensor.meta.get("val") for tensor in (node, *node.all_input_nodes)])
+    return any(is_planar(example) and example.itemsize == 2 for example in examples)
 
 
 def example_of(node: Node) -> Any:
@@ -74,7 +75,7 @@ def _neighbours(node: Node) -> Iterator[Node]:
 
 
 def _images_around(convolutions: list[Node]) -> set[Node]:
-    waiting = [result for call in convolutions for result in _results(call)]
+    waiting = [node for call in convolutions for node in (*call.all_input_nodes, *_results(call))]
     found = set()
     while waiting:
         if (node := waiting.pop()) not in found and is_planar(node.meta.get("val")):

@@ -14,8 +14,6 @@ from fuser.lowering.value import Operand, Value, apply, where
 # In a scatter that keeps its order, each warp reads the whole index. Only wide rows make up for a long one.
 _LONGEST_ORDERED_INDEX = 1 << 18
 _WIDE_ROW = 64
-# Such a scatter adds the rows of one destination one after another, so with few destinations a reduction is faster.
-_FEW_DESTINATIONS = 8
 
 
 def _sum_type(dtype: torch.dtype) -> torch.dtype:
@@ -117,6 +115,16 @@ def index_put(x: Value, indices: Sequence[Value | None], source: Value, accumula
     return written if order == sorted(order) else written.permute([order.index(dim) for dim in range(x.rank)])
 
 
+def _prefers_masked_sum(rows: int, length: int, width: int) -> bool:
+    """By rough times on an H100, in microseconds. An ordered scatter adds the rows of one destination in turn."""
+    scatter_us = length / min(max(rows, 1), 3000) * 3 + length * 0.0025
+    sum_us = rows * length * width / 1.5e6
+    pytorch_us = 60 + length * width * 1e-5
+    if min(scatter_us, sum_us) > 5 * pytorch_us:
+        raise UnsupportedError("with so many positions for each row, sorting them is faster")
+    return sum_us < scatter_us
+
+
 @rule_with_result(aten.embedding_dense_backward)
 def embedding_backward(
     result: Result, grad: Value, index: Value, rows: Size, padding_idx: Size, scale_grad_by_freq: bool
@@ -133,7 +141,7 @@ def embedding_backward(
             where(counts, grad, 0),
             where(counts, index, apply("fmod", builder.arange(length), rows).along(0, 2)),
         )
-    if isinstance(rows, int) and rows <= _FEW_DESTINATIONS:
+    if _prefers_masked_sum(*map(builder.scalars.usual, (rows, *grad.shape))):
         return where(builder.arange(rows).along(0, 3).eq(index), grad, 0).reduce("sum", [1])
     return _scatter(builder.full(result.shape, 0, grad.dtype), 0, index, grad, adds=True, ordered=True)
 
