@@ -180,7 +180,8 @@ int AccessPrinter::declare_staging(int offset) {
 void AccessPrinter::start_copies(bool by_column) {
   for (ValueId id = 0; id < std::ssize(stage_.loads) && by_column; ++id) {
     if (stage_.loads[id].tiled)
-      draft_.line("{}.fetch({} + tile_start, tile_count);", load_tile(id), values_.pointer(body_.values[id].buffer));
+      draft_.line("{}.fetch({} + tile_start, tile_count, i64(rows_left) * columns);", load_tile(id),
+                  values_.pointer(body_.values[id].buffer));
   }
   for_steps(by_column ? kColumnBits : 0, [&] {
     for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {

@@ -48,6 +48,36 @@ class Lowering {
     return index;
   }
 
+  // Under the mask that keeps `index` in [0, extent), a variable of that range stands for it. Reshapes then cancel.
+  Index stand_in(const Index& index, Extent extent) {
+    const auto [low, high] = body_.algebra.range(index);
+    if (assume_at_most(0, low) && assume_at_most(high + 1, extent)) return index;
+    Index variable = body_.algebra.variable(kMaxAxes, extent);
+    stand_ins_.emplace(variable.terms[0].atom, resolved(index));
+    return variable;
+  }
+
+  Index resolved(const Index& index) {
+    if (body_.algebra.variables(index) >> kMaxAxes == 0) return index;
+    Index sum{index.constant};
+    for (const auto& [id, coefficient] : index.terms) {
+      const Atom atom = body_.algebra[id];
+      const Index part = atom.variables >> kMaxAxes == 0 ? Index{0, {{id, 1}}}
+                         : atom.kind == Atom::Kind::kQuotient
+                             ? body_.algebra.divide(resolved(atom.numerator), atom.divisor)
+                             : stand_ins_.at(id);
+      sum = sum + part * coefficient;
+    }
+    return sum;
+  }
+
+  Place resolved(Place where) {
+    if (stand_ins_.empty()) return where;
+    Position position = where->first;
+    for (Index& index : position) index = resolved(index);
+    return place(std::move(position), where->second);
+  }
+
   Index address(NodeId id, const Position& position) const {
     const Node& node = graph_[id];
     return dot(position, rules_.numerics.empty() ? contiguous_strides(node.type.shape) : node.layout.strides);
@@ -142,9 +172,10 @@ class Lowering {
       id = graph_[id].operands[0];
     }
     if (const auto known = values_.find(std::pair(id, where)); known != values_.end()) return known->second;
-    const ValueId value = is_member(id)
+    const Place real = is_member(id) ? nullptr : resolved(where);
+    const ValueId value = real == nullptr
                               ? rounded(id, compute(id, where))
-                              : load(memory_of(id), address(id, where->first), needed_mask(id, where), reader);
+                              : load(memory_of(id), address(id, real->first), needed_mask(id, real), reader);
     values_.emplace(std::pair(id, where), value);
     return value;
   }
@@ -184,8 +215,9 @@ class Lowering {
       case Op::kFull:
         return constant(node.attributes.get<Number>(Key::kValue), node.type.dtype);
       case Op::kArange:
-        return convert(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .node = id, .index = where->first[0]}),
-                       node.type.dtype);
+        return convert(
+            body_.add({.kind = Kind::kIndex, .type = DType::kI64, .node = id, .index = resolved(where->first[0])}),
+            node.type.dtype);
       case Op::kTo:
         return at(node.operands[0], where, id);
       case Op::kPad:
@@ -201,6 +233,7 @@ class Lowering {
     // The scheduler fuses a reduction only with readers that ask for the element at its anchor.
     const auto finished = rules_.finished.find(id);
     if (finished == rules_.finished.end()) return reductions_.at(id);
+    where = resolved(where);
     const ValueId value =
         load(finished->second, dot(where->first, contiguous_strides(node.type.shape)), needed_mask(id, where), id);
     return is_narrow_float(node.type.dtype) ? operation(id, Op::kCopy, node.type.dtype, {value})
@@ -257,7 +290,8 @@ class Lowering {
   std::optional<ValueId> within(ValueId mask, const Index& index, Extent extent) {
     const auto [low, high] = body_.algebra.range(index);
     if (extent == 0 || assume_at_most(high, -1) || assume_at_most(extent, low)) return std::nullopt;
-    return body_.restrict(body_.restrict(mask, index), index * -1 + (extent - 1));
+    const Index real = resolved(index);
+    return body_.restrict(body_.restrict(mask, real), real * -1 + (extent - 1));
   }
 
   ValueId select(NodeId id, ValueId condition, ValueId taken, ValueId otherwise) {
@@ -277,6 +311,7 @@ class Lowering {
       const auto inside = within(mask, position[dim], shape[dim]);
       if (!inside) return filler;
       mask = *inside;
+      position[dim] = stand_in(position[dim], shape[dim]);
     }
     return select(id, mask, at(node.operands[0], place(broadcast_position(position, shape), mask), id), filler);
   }
@@ -289,7 +324,9 @@ class Lowering {
     for (NodeId part : node.operands) {
       const Extents& shape = graph_[part].type.shape;
       if (const auto mask = within(where->second, position[dim], shape[dim])) {
-        const ValueId value = at(part, place(broadcast_position(position, shape), *mask), id);
+        Position inside = position;
+        inside[dim] = stand_in(position[dim], shape[dim]);
+        const ValueId value = at(part, place(broadcast_position(inside, shape), *mask), id);
         result = select(id, *mask, convert(value, node.type.dtype), result);
       }
       position[dim] = position[dim] + -shape[dim];
@@ -368,6 +405,7 @@ class Lowering {
   const LoweringRules& rules_;
   Body body_;
   std::vector<Index> axes_;
+  absl::flat_hash_map<AtomId, Index> stand_ins_;
   absl::node_hash_map<std::pair<Position, ValueId>, bool> places_;
   absl::flat_hash_map<std::pair<NodeId, Place>, ValueId> values_;
   absl::flat_hash_map<std::tuple<int, Index, ValueId>, ValueId> loads_;

@@ -177,8 +177,11 @@ template <int N, int kWidth, class T, class Index>
 inline void stage(T* slot, const T* address, Index last, bool wanted = true) {
 #pragma unroll
   for (int lane = 0; lane < N; lane += kWidth) {
-    const int valid = last - lane < kWidth ? int(last - lane) : kWidth;
-    if (wanted && lane < last) copy_async<kWidth * sizeof(T)>(slot + lane, address + lane, valid * sizeof(T));
+    if (wanted && lane + kWidth <= last) copy_async<kWidth * sizeof(T)>(slot + lane, address + lane);
+  }
+  if (wanted && last < N) {
+#pragma unroll 1
+    for (int lane = last / kWidth * kWidth; lane < last; ++lane) slot[lane] = address[lane];
   }
 }
 
@@ -202,9 +205,13 @@ struct Tile {
     }
   }
 
-  void fetch(const T* start, int count) const {
+  // The tensor has `left` elements from `start` on.
+  void fetch(const T* start, int count, i64 left) const {
     if (count <= 0) return;
-    for_vectors(count, [&](int at) { copy_async<16>(elements + at, start + at, (count - at < kLanes ? count - at : kLanes) * sizeof(T)); });
+    const int whole = left < count + kLanes ? int(left) - (int(left) + skew) % kLanes : count;
+    for_vectors(whole < count ? whole : count, [&](int at) { copy_async<16>(elements + at, start + at); });
+    const int at = whole + threadIdx.x;
+    if (at >= 0 && at < count) elements[at] = start[at];
   }
 
   void flush(T* start, int count) const {

@@ -139,15 +139,14 @@ inline unsigned char* shared_memory() {
 }
 
 //@ copy_async
-// Copies `valid` bytes to shared memory and zeroes the rest, by the time that `await_copies` returns.
+// Copies to shared memory, by the time that `await_copies` returns.
 template <int kBytes>
-inline void copy_async(void* to, const void* from, int valid) {
+inline void copy_async(void* to, const void* from) {
   const unsigned target = __cvta_generic_to_shared(to);
   if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(from), "r"(valid) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(from) : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(from), "n"(kBytes), "r"(valid)
-                 : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(from), "n"(kBytes) : "memory");
   }
 }
 

@@ -73,10 +73,9 @@ inline void add_atomically(T* address, T value) {
 }
 
 template <int kBytes>
-inline void copy_async(void* to, const void* from, int valid) {
+inline void copy_async(void* to, const void* from) {
   if (((unsigned long)to | (unsigned long)from) % kBytes != 0) __builtin_trap();
-  __builtin_memset(to, 0, kBytes);
-  memcpy(to, from, valid);
+  memcpy(to, from, kBytes);
 }
 inline void commit_copies() {}
 template <int kPending>
