@@ -17,7 +17,7 @@ constexpr double kShiftedRegisters = 0.49;
 constexpr double kKeptRegisters = 0.46;
 constexpr double kKeptByteRegisters = 0.21;
 constexpr double kAcrossRegisters = 2.0;
-constexpr double kAlongRegisters = 0.88;
+constexpr double kAlongRegisters = 0.87;
 
 int unrolled_points(const Mapping& mapping) {
   return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;
