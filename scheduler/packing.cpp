@@ -108,6 +108,7 @@ class Packer {
     Pack members;
     absl::InlinedVector<uint64_t, kMaxForms> forms;
     int words = 0;
+    GroupId passed = kNoGroup;  // the last that was next in line, and could not join
     GroupId longest = kNoGroup;
     GroupId hungry = kNoGroup;  // one such member
     double plain_us = 0;        // the others' traffic
@@ -172,14 +173,20 @@ class Packer {
 
   void fill_launch(GroupId leader) {
     launch_.freed_late = liveness_.shared_bytes(leader);
-    // The first that is refused ends each search, so that all of them together take linear time.
+    // Each search ends after a few refusals, so that all of them together take linear time.
+    constexpr int kMostPassed = 4;
     const bool shares = shares_launches(*plans_[leader]);
     if (shares) take_from(by_depth_, entries_[leader].depth);
     GroupId next = first_;
-    while (next != kNoGroup) {
+    for (int passed = 0; next != kNoGroup && passed < (shares ? kMostPassed : 1);) {
       const GroupId id = std::exchange(next, entries_[next].next);
       if (kind(id) != Step::Kind::kKernel) continue;
-      if (!liveness_.is_ready(id) || device(id) != device(leader) || !try_adding(id)) break;
+      if (!liveness_.is_ready(id) || device(id) != device(leader)) break;
+      if (try_adding(id)) continue;
+      if (!is_next(id)) break;
+      launch_.passed = id;
+      launch_.freed_late += liveness_.shared_bytes(id);
+      ++passed;
     }
     for (size_t form = 0; shares && form < launch_.forms.size(); ++form) take_from(by_form_, launch_.forms[form]);
   }
@@ -213,9 +220,11 @@ class Packer {
     return true;
   }
 
+  bool is_next(GroupId id) const { return entries_[id].previous == launch_.passed; }
+
   // One that is next anyway writes no earlier than it would. But what the others read is freed only after all of them.
   bool keeps_its_place(GroupId id) const {
-    return id == first_ && (launch_.freed_late <= allowance_ || liveness_.taken_bytes(id) == 0);
+    return is_next(id) && (launch_.freed_late <= allowance_ || liveness_.taken_bytes(id) == 0);
   }
 
   std::optional<Rejection> check(GroupId id) const {
@@ -232,7 +241,7 @@ class Packer {
     const GroupId hungry = is_hungry(*plans_[id]) ? id : launch_.hungry;
     if (const double plain = launch_.plain_us + plain_us(id); hungry != kNoGroup && plain > long_us_ / 2)
       return too_long(hungry, plain);
-    const bool is_neighbour = id == first_ && entries_[id].depth == entries_[launch_.members[0]].depth;
+    const bool is_neighbour = is_next(id) && entries_[id].depth == entries_[launch_.members[0]].depth;
     if (const GroupId longest = longer(launch_.longest, id); new_form && !is_neighbour && time_us(longest) > long_us_)
       return too_long(longest == id ? launch_.longest : id, time_us(longest));
     const int64_t bytes = liveness_.taken_bytes(id);

@@ -130,6 +130,20 @@ TEST(Fusion, OnlyAShortCopySharesALaunchWithAReduction) {
   EXPECT_THAT(beside_a_sum(65536), UnorderedElementsAre("total", "narrow"));
 }
 
+TEST(Fusion, LargeKernelsShareALaunchPastOneThatCannot) {
+  const Schedule schedule = schedule_from(R"(
+    q = input(f32[65536, 128], cuda:0)
+    v = input(f32[65536, 128], cuda:0)
+    k = input(f32[32768, 256], cuda:0)
+    q_sum = sum(q, dims=[1], keepdim=true)
+    q_out = div(q, q_sum)
+    v_out = neg(v)
+    k_sum = sum(k, dims=[1], keepdim=true)
+    k_out = div(k, k_sum)
+    output(q_out, v_out, k_out))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("q_sum q_out k_sum k_out", "v_out"));
+}
+
 TEST(Fusion, ABarrierIsNeitherFusedNorRecomputedAcross) {
   const Schedule schedule = schedule_from(kMatrix + R"(
     a = neg(x)
