@@ -69,7 +69,7 @@ class Rounds {
 
  private:
   template <class Event, class... Args>
-  void tell(Event event, const Args&... args) const {
+  void tell([[maybe_unused]] Event event, [[maybe_unused]] const Args&... args) const {
 #ifndef FUSER_WITHOUT_FUSION_LOG  // for measuring what these calls cost
     if (observer_ != nullptr) (observer_->*event)(args...);
 #endif

@@ -85,8 +85,9 @@ class Inquiry {
   }
 
   std::string event_text(const PairHistory::Event& event) const {
-    constexpr std::array<std::string_view, 3> kForms = {
-        "{} was merged with {}", "{} was recomputed in the kernel of {}", "{} was packed into one launch with {}"};
+    constexpr std::array<std::string_view, 3> kForms = {"{} was merged with {}",
+                                                        "{} was recomputed in the kernel of {}",
+                                                        "the work of {} was packed into one launch with that of {}"};
     const Pair& pair = event.pair;
     return fmt::format(fmt::runtime(kForms[static_cast<size_t>(event.how)]), name(pair.names.producer),
                        name(pair.names.consumer)) +

@@ -13,7 +13,7 @@ ExitStatus schedule_command(const GraphOptions& graph_options, bool json, std::o
   const int kernels = count_gpu_kernels(schedule);
   if (kernels <= max_kernels.value_or(kernels)) return kFine;
   std::fflush(stdout);
-  fmt::print(stderr, "check failed: there are {} GPU kernels, and --max-kernels allows {}\n", kernels, *max_kernels);
+  fmt::print(stderr, "check failed: --max-kernels allows {}, and the schedule has {}\n", *max_kernels, kernels);
   return kCheckFailed;
 }
 

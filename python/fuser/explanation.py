@@ -9,19 +9,24 @@ import torch
 from fuser import _core
 from fuser.backend import Compilation, Options, uses_gpu
 from fuser.lowering import Placement
+from fuser.lowering.library import leaves
 from fuser.program import Program
 
 _STAND_IN_NOTE = "Traced with stand-ins for GPU tensors: attention and autocast may differ on a GPU."
+_NOTES = {
+    Placement.META: _STAND_IN_NOTE,
+    Placement.STAND_IN: f"{_STAND_IN_NOTE}\nWith meta tensors in place of CPU ones, copies to the host would show too.",
+}
 
 
 class Explanation(list[Program]):
     """A list of Programs that prints as a summary."""
 
-    used_stand_ins = False
+    placement = Placement.ACTUAL
 
     def __str__(self) -> str:
         parts = [f"graph {number}: {program}" for number, program in enumerate(self)] or ["nothing was compiled"]
-        return "\n\n".join(parts + [_STAND_IN_NOTE] * self.used_stand_ins)
+        return "\n\n".join([*parts, _NOTES.get(self.placement, "")]).rstrip()
 
     __repr__ = __str__
 
@@ -31,7 +36,7 @@ def explain(
 ) -> Explanation:
     """The Programs of `fn(*args, **kwargs)`, backward graphs included, without running them.
 
-    CPU and meta tensors stand in for tensors on cuda:0, except that 0-dim CPU inputs stay on the host. Python code at a
+    Meta tensors stand in for tensors on cuda:0. Without any, CPU tensors do, except for 0-dim inputs. Python code at a
     graph break does run, and sees zeros as the results of the graphs before it. `compile_kwargs` go to torch.compile.
     """
     found = Explanation()
@@ -42,8 +47,9 @@ def explain(
         mode: str | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
-        placement = Placement.ACTUAL if uses_gpu(module) else Placement.STAND_IN
-        found.used_stand_ins |= placement is Placement.STAND_IN
+        placement = _placement_of(module, found.placement)
+        if placement is not Placement.ACTUAL:
+            found.placement = placement
         results = [node.meta["example_value"] for node in module.graph.output_node().args[0]]  # type: ignore[union-attr]
         compilation = Compilation(module, Options.parse(mode, options), _core.Executor.EMULATOR, placement)
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
@@ -57,6 +63,18 @@ def explain(
     # Dynamo keeps the backend, which should not keep the Programs.
     explanation, found = found, Explanation()
     return explanation
+
+
+def _placement_of(module: torch.fx.GraphModule, earlier: Placement) -> Placement:
+    if uses_gpu(module):
+        if not torch.cuda.is_available():
+            raise _core.InputError(
+                "there is no GPU, so take each device from a meta or CPU input instead of naming cuda"
+            )
+        return Placement.ACTUAL
+    examples = leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    uses_meta = any(isinstance(example, torch.Tensor) and example.is_meta for example in examples)
+    return Placement.META if uses_meta or earlier is Placement.META else Placement.STAND_IN
 
 
 def with_new_code(fn: Callable[..., Any]) -> Callable[..., Any]:

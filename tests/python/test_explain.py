@@ -82,3 +82,13 @@ def test_the_profiler_shows_each_kernels_values(device):
         compiled(*arguments)
     first, second = fuser.programs()[0].kernels
     assert {f"{first.name}: tanh", f"{second.name}: add"} <= {event.name for event in profile.events()}
+
+
+def test_meta_stand_ins_show_a_copy_to_the_host():
+    def clip(x):
+        return x * x.square().sum().cpu().rsqrt().clamp(max=1)
+
+    (program,) = fuser.explain(clip, meta(8))
+    assert [kernel.device for kernel in program.kernels] == ["cuda:0", "cpu", "cuda:0"]
+    assert [boundary.reason for boundary in program.boundaries] == ["device-mismatch"] * 2
+    assert "With meta tensors" in str(fuser.explain(clip, torch.empty(8)))

@@ -27,7 +27,7 @@ TEST(Why, FusedSaysInWhichRoundAndSavingWhat) {
 
 TEST(Why, FusedTellsPackingAndRecomputingFromMerging) {
   EXPECT_THAT(ask(kMatrix + "y = input(f32[7], cuda:0)\na = sin(x)\nb = cos(y)\noutput(a, b)", "a", "b").text,
-              HasSubstr("a was packed into one launch with b"));
+              HasSubstr("a was packed into one launch with that of b"));
   EXPECT_THAT(ask(kMatrix + "a = neg(x)\nhalf = slice(a, dim=1, stop=512)\nb = cos(half)\noutput(b)", "a", "b").text,
               HasSubstr("a was recomputed in the kernel of b before the first round"));
 }

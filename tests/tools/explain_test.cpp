@@ -31,7 +31,7 @@ TEST(ScheduleCommand, FailsAboveALimitOnKernels) {
   const Outcome outcome = run_fuser("schedule examples/skip_connection.fuse --max-kernels 1");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.out, HasSubstr("active -> y (cycle)"));
-  EXPECT_THAT(outcome.err, HasSubstr("2 GPU kernels, and --max-kernels allows 1"));
+  EXPECT_THAT(outcome.err, HasSubstr("--max-kernels allows 1, and the schedule has 2"));
 }
 
 TEST(BenchCommand, AlsoTimesWhatWasRefusedAsUnprofitable) {

@@ -17,12 +17,18 @@ class Placement(enum.Enum):
     ACTUAL = enum.auto()
     STAND_IN = enum.auto()
     """CPU and meta tensors stand in for those on cuda:0, except for 0-dim CPU inputs."""
+    META = enum.auto()
+    """Meta tensors do, and CPU tensors are on the host."""
 
     def device_of(self, tensor: torch.Tensor, is_input: bool = False) -> int:
         """`is_input` is for the user's own arguments, and not for what a backward graph gets from its forward one."""
         if self is Placement.STAND_IN:
             return HOST if is_input and tensor.dim() == 0 and tensor.device.type == "cpu" else 0
-        return tensor.device.index or 0 if tensor.device.type == "cuda" else HOST
+        return tensor.device.index or 0 if tensor.device.type == self._gpu_type else HOST
+
+    @property
+    def _gpu_type(self) -> str:
+        return "cuda" if self is Placement.ACTUAL else "meta"
 
     def why_opaque(self, tensor: torch.Tensor) -> str | None:
         """What makes a tensor one that only PyTorch can read, if anything does."""
@@ -32,6 +38,6 @@ class Placement(enum.Enum):
             return "a tensor is sparse or nested"
         if tensor.is_neg() or tensor._is_zerotensor():
             return "a tensor's memory does not hold its values"
-        if tensor.device.type not in ("cpu", "cuda" if self is Placement.ACTUAL else "meta"):
+        if tensor.device.type not in ("cpu", self._gpu_type):
             return f"a tensor is on {tensor.device.type}"
         return None

@@ -82,8 +82,8 @@ def _require_supported(placement: Placement, rule: Rule, operands: list[Any], re
     for tensor in tensors:
         if reason := placement.why_opaque(tensor):
             raise UnsupportedError(reason)
-    if placement is Placement.ACTUAL and not rule.is_view:
-        devices = {placement.device_of(tensor) for tensor in tensors if tensor.dim() > 0 or tensor.is_cuda}
+    if placement is not Placement.STAND_IN and not rule.is_view:
+        devices = {placement.device_of(tensor) for tensor in tensors if tensor.dim() > 0 or not tensor.is_cpu}
         if HOST in devices:
             raise UnsupportedError("it works on a CPU tensor")
         if len(devices) > 1:
@@ -105,7 +105,7 @@ def _as_new_tensor(value: Value, example: torch.Tensor, placement: Placement) ->
         value = builder.full(shape, 0, example.dtype)
     value = value.to(example.dtype)
     # A stand-in does not say where a 0-dim result belongs, so it stays with its operands.
-    if placement is Placement.ACTUAL or value.rank > 0:
+    if placement is not Placement.STAND_IN or value.rank > 0:
         value = value.moved(placement.device_of(example))
     if value.op == "reshape" and _is_fresh_scatter(value.operands[0]) and example.is_contiguous():
         return value  # a copy could not fuse with it
