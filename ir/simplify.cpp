@@ -5,6 +5,7 @@
 #include <bit>
 #include <limits>
 
+#include "ir/in_place.h"
 #include "ir/inference.h"
 
 namespace fuser {
@@ -53,6 +54,14 @@ Words spell(Op op, const Operands& operands, const Attributes& attributes) {
   return words;
 }
 
+// Products, convolutions and attention never do.
+bool may_return_a_view(const Node& library) {
+  if (library.op != Op::kExtern) return true;
+  const auto& target = library.attributes.get<std::string>(Key::kTarget);
+  auto has = [&](const char* part) { return target.find(part) != std::string::npos; };
+  return !target.starts_with("aten.") || !(has("mm.") || has("convolution") || has("attention"));
+}
+
 class Simplifier {
  public:
   Simplifier(const Graph& graph, std::vector<Removal>* removals)
@@ -61,7 +70,8 @@ class Simplifier {
         new_(graph.symbols()),
         mapped_(graph.size(), kNoNode),
         exposed_(graph.size()),
-        escapes_(graph.size()) {}
+        escapes_(graph.size()),
+        readers_(graph.size()) {}
 
   Graph run() {
     const std::vector<bool> live = find_live();
@@ -85,8 +95,10 @@ class Simplifier {
       if (!live[id] || constant_value(id)) continue;
       for (NodeId operand : node.operands) {
         live[operand] = true;
+        if (!old_.is_view(id)) ++readers_[old_.base(operand)];
         if (node.op == Op::kExtern) exposed_[old_.base(operand)] = true;
-        if (node.kind() == OpKind::kLibrary && escapes_[id]) escapes_[old_.base(operand)] = true;
+        if (node.kind() == OpKind::kLibrary && escapes_[id] && may_return_a_view(node))
+          escapes_[old_.base(operand)] = true;
       }
     }
     return live;
@@ -132,7 +144,22 @@ class Simplifier {
   NodeId unshared(NodeId id) {
     const Node& base = new_[new_.base(id)];
     if (base.op != Op::kInput || old_.store_into(*old_.find(base.name)) == kNoNode) return id;
-    std::string name = new_[id].name + "_before";
+    return copy_of(id, "_before");
+  }
+
+  // What a store takes. A copy keeps a scatter out of an input whose old contents are needed, or that an output would
+  // then share.
+  NodeId stored(const Node& old, NodeId input, NodeId value) {
+    if (!is_scattered_back(new_, input, value)) return unshared(value);
+    const NodeId target = old.operands[0];
+    const bool is_alone = readers_[target] == 2 && !escapes_[target];  // the scatter, and this store
+    const bool may =
+        is_alone && is_scattered_back(old_, target, old.operands[1]) && !escapes_[old_.base(old.operands[1])];
+    return may ? value : copy_of(value, "_stored");
+  }
+
+  NodeId copy_of(NodeId id, const char* suffix) {
+    std::string name = new_[id].name + suffix;
     while (old_.find(name) || new_.find(name) || old_.find_dim(name)) name += '_';
     return new_.add({.op = Op::kCopy, .operands = {id}, .name = name, .location = new_[id].location});
   }
@@ -165,7 +192,7 @@ class Simplifier {
     if (!old_.is_view(id) && old.kind() != OpKind::kLibrary) {
       for (NodeId& operand : operands) operand = without_idle_views(operand);
     }
-    if (old.op == Op::kStore) operands[1] = unshared(operands[1]);
+    if (old.op == Op::kStore) operands[1] = stored(old, operands[0], operands[1]);
     if (old.kind() == OpKind::kScatter && old_[old.operands[1]].type.elements() == 0) {
       return new_.add(
           {Op::kCopy, {operands[0]}, {{Key::kStrides, to_numbers(old.layout.strides)}}, old.name, old.location});
@@ -185,6 +212,7 @@ class Simplifier {
   std::vector<NodeId> mapped_;
   std::vector<bool> exposed_;  // an output or an operand of a library call lies in this node's memory
   std::vector<bool> escapes_;  // an output lies there, or might: a library call can return a view of its operand
+  std::vector<int> readers_;   // the operands of live operations that lie in this node's memory
   absl::flat_hash_map<size_t, NodeId> seen_;  // by the hash of its spelling, or else the next free number
 };
 

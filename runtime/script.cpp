@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/in_place.h"
 #include "ir/inference.h"
 #include "logging/log.h"
 #include "runtime/overwrites.h"
@@ -89,6 +90,7 @@ class ScriptWriter {
   Home new_home(NodeId base) {
     const Node& node = graph_[base];
     if (node.kind() == OpKind::kLibrary) return {new_slot()};
+    if (const NodeId input = updated_input(graph_, base); input != kNoNode && target_ != nullptr) return homes_[input];
     if (!exposed_[base] && !node.device.is_host() && target_ != nullptr) {
       const Extent bytes = span_of(node.type.shape, node.layout.strides) * size_of(node.type.dtype);
       if (bytes.hint() <= kMostPooledBytes) return reserve(bytes, node.device);
@@ -115,7 +117,8 @@ class ScriptWriter {
     const Home home = use(graph_.base(id));
     Layout layout = node.layout;
     if (home.offset != 0) layout.offset = layout.offset + floor_div(home.offset, size_of(node.type.dtype));
-    return describe(home.slot, node.type, node.device, layout, !graph_.is_view(id));
+    const bool is_guest = home.slot < std::ssize(graph_.inputs()) && node.op != Op::kInput;
+    return describe(home.slot, node.type, node.device, layout, !graph_.is_view(id) && !is_guest);
   }
 
   std::vector<Place> places(std::span<const NodeId> ids) {
@@ -309,6 +312,9 @@ std::vector<NodeId> memory_of(const Graph& graph, const KernelSource& kernel) {
       if (word.kind == Word::Kind::kPointer || word.kind == Word::Kind::kHostScalar)
         nodes.push_back(graph.base(word.node));
     }
+  }
+  for (size_t place = 0; place < nodes.size(); ++place) {
+    if (const NodeId input = updated_input(graph, nodes[place]); input != kNoNode) nodes.push_back(input);
   }
   std::ranges::sort(nodes);
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());

@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "ir/in_place.h"
+
 namespace fuser {
 namespace {
 
@@ -32,12 +34,18 @@ Groups::Groups(const Graph& graph, const Gpu& gpu)
       first_owners_(graph.size(), kNoGroup),
       readers_(graph.size()),
       traits_(graph.size()) {
+  auto keep = [&](NodeId result) {
+    ++readers_[graph.base(result)];
+    traits_[graph.base(result)].exposed = true;
+  };
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto kind = step_kind(graph, id);
     traits_[id] = traits_of(graph, id, kind == Step::Kind::kKernel);
     if (graph[id].op == Op::kResult) {
       first_owners_[id] = first_owners_[graph[id].operands[0]];
       groups_[first_owners_[id]]->members.push_back(id);
+    } else if (is_idle_store(graph, id)) {
+      keep(graph[id].operands[1]);
     } else if (kind) {
       first_owners_[id] = alive_++;
       groups_.push_back(std::make_unique<Group>(
@@ -48,10 +56,7 @@ Groups::Groups(const Graph& graph, const Gpu& gpu)
       }
     }
   }
-  for (NodeId output : graph.outputs()) {
-    ++readers_[graph.base(output)];
-    traits_[graph.base(output)].exposed = true;
-  }
+  std::ranges::for_each(graph.outputs(), keep);
   parents_.resize(groups_.size());
   std::iota(parents_.begin(), parents_.end(), 0);
   visits_.resize(groups_.size());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/in_place.h"
 #include "ir/inference.h"
 
 namespace fuser {
@@ -17,7 +18,8 @@ Liveness::Liveness(const Groups& groups, std::span<const GroupId> order)
   for (GroupId id : order) {
     const Group& group = groups[id];
     auto take = [&](NodeId node) {
-      if (graph[node].op != Op::kStore) taken_[id] += uses_[node].bytes = device_bytes(graph, node);
+      if (graph[node].op != Op::kStore && updated_input(graph, node) == kNoNode)
+        taken_[id] += uses_[node].bytes = device_bytes(graph, node);
     };
     if (group.summary.kind == Step::Kind::kLibrary) {
       std::ranges::for_each(group.members, take);

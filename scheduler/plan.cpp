@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/in_place.h"
 #include "ir/inference.h"
 #include "scheduler/cost.h"
 #include "scheduler/lowering.h"
@@ -217,7 +218,10 @@ class Planner {
   bool try_stage(const Selection& selection) {
     Space space = space_for(selection);
     Body body = lower(graph_, space, rules_);
-    for (Buffer& buffer : body.buffers) buffer.aligned = std::ranges::count(context_.misaligned, buffer.node) == 0;
+    for (Buffer& buffer : body.buffers) {
+      const NodeId input = updated_input(graph_, buffer.node);
+      buffer.aligned = std::ranges::count(context_.misaligned, input == kNoNode ? buffer.node : input) == 0;
+    }
     std::optional<AxisSet> along;
     if (selection.reductions != 0)
       along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
@@ -343,6 +347,7 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
   Strategy strategy;
   Plan best = Planner(context, members, space, strategy).run();
   if (const NodeId scatter = scatter_of(context.graph, space); scatter != kNoNode) {
+    if (updated_input(context.graph, scatter) != kNoNode) return best;
     Plan plan = Planner(context, members, space_of(context.graph, scatter, /*fills=*/true), {.fills = true}).run();
     plan.stages.push_back(std::move(best.stages.front()));
     plan.bytes += best.bytes;

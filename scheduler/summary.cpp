@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/in_place.h"
 #include "ir/inference.h"
 #include "ir/layout.h"
 #include "scheduler/cost.h"
@@ -126,7 +127,8 @@ void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& s
   summary.operations = summary.code = 0;
   summary.instructions = 0;
   trace_body(graph, summary.space, {.members = members}, summary);
-  if (const NodeId scatter = scatter_of(graph, summary.space); scatter != kNoNode) {
+  if (const NodeId scatter = scatter_of(graph, summary.space);
+      scatter != kNoNode && updated_input(graph, scatter) == kNoNode) {
     Space filled = space_of(graph, scatter, /*fills=*/true);
     trace_body(graph, filled, {.members = members, .fills = true}, summary);
   }
@@ -217,7 +219,8 @@ int code_of(Op op) { return std::max(info(op).cost, 2); }
 std::optional<Step::Kind> step_kind(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.op == Op::kExtern) return Step::Kind::kLibrary;
-  const bool idle = node.kind() == OpKind::kSource || node.op == Op::kResult || graph.is_view(id);
+  const bool idle =
+      node.kind() == OpKind::kSource || node.op == Op::kResult || graph.is_view(id) || is_idle_store(graph, id);
   if (idle || node.type.elements() == 0) return std::nullopt;
   if (node.device.is_host()) return Step::Kind::kHost;
   if (node.op != Op::kTo) return Step::Kind::kKernel;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/in_place.h"
 #include "scheduler/boundaries.h"
 #include "scheduler/nearest_names.h"
 #include "scheduler/pair_history.h"
@@ -259,6 +260,8 @@ bool is_computed(const Graph& graph, NodeId id) { return graph[id].op == Op::kRe
 
 std::string whereabouts(const Schedule& schedule, NodeId id) {
   const Node& node = schedule.graph[id];
+  if (is_idle_store(schedule.graph, id))
+    return fmt::format("{} needs no kernel, since its scatter writes straight into the input.\n", node.name);
   if (!is_computed(schedule.graph, id))
     return fmt::format("{} {}, so no kernel computes it.\n", node.name,
                        node.op == Op::kInput ? "is an input" : "has no elements");

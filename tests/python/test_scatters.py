@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import fuser
-from checks import assert_matches_eager, compile_with_fuser
+from checks import assert_call_matches, assert_matches_eager, compile_with_fuser
 
 
 @pytest.fixture
@@ -67,3 +67,29 @@ def test_a_cumulative_sum_over_lengths_that_change(device):
         x = torch.randint(9, (2, length), device=device)
         torch.testing.assert_close(compiled(x), x.cumsum(1))
     assert [program.fallbacks for program in fuser.programs()] == [[]]
+
+
+UPDATES = {
+    "index_copy": lambda cache, places, new, step: cache.index_copy_(1, places, new),
+    "index_add": lambda cache, places, new, step: cache.index_add_(1, places, new),
+    "positions": lambda cache, places, new, step: cache.__setitem__((slice(None), places), new),
+    "slice": lambda cache, places, new, step: cache[:, step : step + 4 : 2].copy_(new),
+    "last": lambda cache, places, new, step: cache[:, -2:].copy_(new),
+    "select": lambda cache, places, new, step: cache[:, -step].copy_(new[:, 0]),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_of_a_cache_writes_only_what_is_new(name, dynamic, device):
+    def fn(cache, places, new, step):
+        UPDATES[name](cache, places, new * 2, step)
+        return new @ cache.transpose(1, 2)
+
+    compiled, cache = compile_with_fuser(fn, dynamic=dynamic), torch.randn(3, 200, 8, device=device)
+    for step in (5, 9)[: 1 + dynamic]:
+        places = torch.tensor([step, 77], device=device)
+        assert_call_matches(compiled, fn, (cache, places, torch.randn(3, 2, 8, device=device), step))
+    program = fuser.programs()[-1]
+    assert not program.fallbacks
+    assert sum(kernel.bytes for kernel in program.kernels) < cache.nbytes / 8

@@ -11,8 +11,9 @@ from fuser.lowering.builder import Builder
 from fuser.lowering.devices import HOST, Placement
 from fuser.lowering.layouts import example_of
 from fuser.lowering.library import Passed, leaves
-from fuser.lowering.rules import RULES, Result, Rule
+from fuser.lowering.rules import IN_PLACE_RULES, RULES, Result, Rule
 from fuser.lowering.scalars import UnsupportedError, plain
+from fuser.lowering.updates import updates_in_place
 from fuser.lowering.value import Shape, Value
 
 _WITHOUT_STRIDES = ("reshape", "permute", "expand", "slice", "flip")
@@ -33,7 +34,7 @@ def strides_of(example: torch.Tensor) -> Shape:
 
 def lower_by_rule(builder: Builder, placement: Placement, node: Node, args: Any, kwargs: Any) -> Any:
     """A Value, or a list with one for each result that is used. Raises UnsupportedError to leave it to PyTorch."""
-    rule = RULES.get(node.target)
+    rule = IN_PLACE_RULES[node.target] if updates_in_place(node, builder.scalars) else RULES.get(node.target)
     if rule is None:
         raise UnsupportedError("fuser has no rule for it")
     if kwargs.get("pin_memory"):

@@ -41,6 +41,7 @@ class Rule:
 
 
 RULES: dict[Any, Rule] = {}
+IN_PLACE_RULES: dict[Any, Rule] = {}  # see updates.py
 
 
 def register(targets: tuple[Any, ...], entry: Rule) -> None:

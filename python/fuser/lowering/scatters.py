@@ -7,7 +7,7 @@ import torch
 
 from fuser.lowering.indexing import flattened
 from fuser.lowering.pointwise import broadcast, scaled
-from fuser.lowering.rules import Result, aten, rule, rule_with_result
+from fuser.lowering.rules import IN_PLACE_RULES, Result, Rule, aten, rule, rule_with_result
 from fuser.lowering.scalars import Scalar, Size, UnsupportedError
 from fuser.lowering.value import Operand, Value, apply, where
 
@@ -94,6 +94,25 @@ def index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
 def index_fill(x: Value, dim: int, index: Value, fill: Operand) -> Value:
     index = where(index < 0, index + (x.shape[dim] if x.rank else 1), index)
     return _put_slices(x, dim, index, broadcast(x.builder, fill, [1], x.dtype), adds=False)
+
+
+def _put_slice(
+    _: Result, x: Value, part: Value, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1
+) -> Value:
+    axis = x.axis(dim)
+    # A position that changes between calls has no known sign.
+    first = x.builder.full((), start or 0, torch.int64)
+    first = where(first < 0, apply("maximum", first + x.shape[axis], 0), first)
+    places = scaled(x.builder.arange(part.shape[axis]), step) + first
+    return _put_along(x, axis, places, part, adds=False)
+
+
+def _put_selected(result: Result, x: Value, part: Value, dim: int, index: Size) -> Value:
+    axis = x.axis(dim)
+    return _put_slice(result, x, part.unsqueeze(axis), axis, index)
+
+
+IN_PLACE_RULES.update({aten.slice_scatter.default: Rule(_put_slice), aten.select_scatter.default: Rule(_put_selected)})
 
 
 def _put_by_mask(x: Value, axis: int, mask: Value, source: Value, adds: bool) -> Value:

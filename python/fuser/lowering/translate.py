@@ -21,6 +21,7 @@ from fuser.lowering.locations import location_of
 from fuser.lowering.operators import lower_by_rule, shape_of, strides_of
 from fuser.lowering.rules import aten
 from fuser.lowering.scalars import SYMBOLIC, Scalars, UnsupportedError, plain
+from fuser.lowering.updates import drop_whole_slices
 from fuser.lowering.value import Value
 
 _NUMBERS = (bool, int, float, *SYMBOLIC)
@@ -53,6 +54,7 @@ def translate(
 
     `names` renames arguments. `returned` has the argument for each output that is known to be one.
     """
+    drop_whole_slices(module.graph)
     return _Translator(module, placement, settings).run(names, returned)
 
 
