@@ -159,9 +159,35 @@ class Simplifier {
   }
 
   NodeId copy_of(NodeId id, const char* suffix) {
-    std::string name = new_[id].name + suffix;
+    return new_.add(
+        {.op = Op::kCopy, .operands = {id}, .name = unused(new_[id].name + suffix), .location = new_[id].location});
+  }
+
+  std::string unused(std::string name) const {
     while (old_.find(name) || new_.find(name) || old_.find_dim(name)) name += '_';
-    return new_.add({.op = Op::kCopy, .operands = {id}, .name = name, .location = new_[id].location});
+    return name;
+  }
+
+  // A kernel has code and an argument for each part of a cat, so a very wide one is made of narrower ones.
+  Operands in_pieces(const Node& cat, Operands parts) {
+    constexpr size_t kMostParts = 160;
+    constexpr size_t kPieceParts = 32;
+    auto add = [&](Op op, Operands operands, Attributes attributes) {
+      return new_.add({op, std::move(operands), std::move(attributes),
+                       unused(fmt::format("{}_piece{}", cat.name, new_.size())), cat.location});
+    };
+    while (parts.size() > kMostParts) {
+      for (NodeId& part : parts) {
+        if (new_[part].type.dtype != cat.type.dtype) part = add(Op::kCast, {part}, {{Key::kDType, cat.type.dtype}});
+      }
+      Operands pieces;
+      for (size_t first = 0; first < parts.size(); first += kPieceParts) {
+        const Operands piece(parts.begin() + first, parts.begin() + std::min(first + kPieceParts, parts.size()));
+        pieces.push_back(add(Op::kCat, piece, {{Key::kDim, Number(cat.attributes.extent(Key::kDim))}}));
+      }
+      parts = std::move(pieces);
+    }
+    return parts;
   }
 
   NodeId remove(NodeId id, Removal::Cause cause, NodeId replacement) {
@@ -193,6 +219,7 @@ class Simplifier {
       for (NodeId& operand : operands) operand = without_idle_views(operand);
     }
     if (old.op == Op::kStore) operands[1] = stored(old, operands[0], operands[1]);
+    if (old.op == Op::kCat) operands = in_pieces(old, std::move(operands));
     if (old.kind() == OpKind::kScatter && old_[old.operands[1]].type.elements() == 0) {
       return new_.add(
           {Op::kCopy, {operands[0]}, {{Key::kStrides, to_numbers(old.layout.strides)}}, old.name, old.location});

@@ -167,6 +167,17 @@ q = extern("f", b, result=f32[4, 8])
   EXPECT_TRUE(simplify(parse_graph(calls + "output(p, q)")).find("b"));
 }
 
+TEST(Simplify, BuildsAVeryWideCatFromNarrowOnes) {
+  std::string text = "a = input(i64[1], cpu)\nb = input(f16[2], cpu)\nc = input(f32[3], cpu)\ny = cat(";
+  for (int part = 0; part < 3000; ++part) text += "a, b, ";
+  const Graph graph = parse_graph(text + "c, dim=0)\noutput(y)");
+  const Graph simple = simplify(graph);
+  for (NodeId id = 0; id < simple.size(); ++id) EXPECT_LE(simple[id].operands.size(), 32);
+  const std::vector<Tensor> inputs = {tensor_of(DType::kI64, {1}, {4097}), tensor_of(DType::kF16, {2}, {1, 2}),
+                                      tensor_of(DType::kF32, {3}, {3, 4, 5})};
+  EXPECT_EQ(bits_of(evaluate(simple, inputs).outputs[0]), bits_of(evaluate(graph, inputs).outputs[0]));
+}
+
 TEST(Simplify, CopiesWhatAStoreWouldOverwrite) {
   const Graph graph = parse_graph("a = input(f32[4], cpu)\nb = input(f32[4], cpu)\nstore(a, b)\nstore(b, a)");
   EXPECT_THAT(graph_text(simplify(graph)), HasSubstr("b_before = copy(b)\nstore(a, b_before)\na_before = copy(a)"));

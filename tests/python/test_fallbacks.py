@@ -47,6 +47,11 @@ def test_products_convolutions_and_attention_are_not_fallbacks(device):
     assert_matches_eager(fn, torch.randn(2, 3, 8, 8, device=device), torch.randn(4, 3, 3, 3, device=device) / 8)
 
 
+def test_a_cat_of_many_tensors_is_left_to_pytorch(device):
+    parts = [torch.randn(size, device=device) for size in range(2, 42)]
+    assert_matches_eager(lambda parts: torch.cat(parts) + 1, parts, falls_back=["aten.cat.default"])
+
+
 def test_several_results_of_which_some_are_unused(device):
     x = torch.randn(4, 5, device=device)
     assert_matches_eager(lambda x: x.sort(1).indices + 1, x, falls_back=["aten.sort.default"])
