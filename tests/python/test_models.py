@@ -107,6 +107,7 @@ def test_gradients_under_autocast_are_as_exact_as_eagers(build, device):
     assert not [name for name in fallbacks() if not re.search("topk|sort|histc|grouped_mm", name)]
 
 
+@pytest.mark.slow
 def test_the_loss_follows_eagers_for_a_hundred_steps(device):
     model, run = llama(device)
     model.to(device).train()
