@@ -20,36 +20,36 @@ constexpr double kMemoryEfficiency = 0.93;
 constexpr double kIssueEfficiency = 0.87;
 
 // Instructions of one thread.
-constexpr double kTurnInstructions = 9.4;
-constexpr double kPeelInstructions = 17.0;
-constexpr double kNarrowInstructions = 3.8;
-constexpr double kScatteredInstructions = 72.0;
-constexpr double kShiftedInstructions = 54.0;
-constexpr double kMergeInstructions = 2.8;  // for each word of a state
-constexpr double kSendInstructions = 29.0;  // for each word and each block of a cluster
-constexpr double kBarrierInstructions = 44.0;
-constexpr double kSpillCost = 5.2;
+constexpr double kTurnInstructions = 8.5;
+constexpr double kPeelInstructions = 19.0;
+constexpr double kNarrowInstructions = 3.6;
+constexpr double kScatteredInstructions = 70.0;
+constexpr double kShiftedInstructions = 62.0;
+constexpr double kMergeInstructions = 3.2;  // for each word of a state
+constexpr double kSendInstructions = 26.0;  // for each word and each block of a cluster
+constexpr double kBarrierInstructions = 53.0;
+constexpr double kSpillCost = 4.8;
 
 // Clocks for which a block waits.
 constexpr double kMemoryClocks = 1000.0;
-constexpr double kTableClocks = 900.0;
+constexpr double kTableClocks = 870.0;
 constexpr double kBlockClocks = 1100.0;
-constexpr double kClusterClocks = 1600.0;
+constexpr double kClusterClocks = 1400.0;
 constexpr double kInstructionClocks = 2.7;
 constexpr double kDispatchClocks = 320.0;  // between the starts of two blocks on a multiprocessor
 
 // Shares of the time that are lost.
-constexpr double kImbalanceShare = 0.58;  // of what the busiest multiprocessor has above the mean
+constexpr double kImbalanceShare = 0.4;   // of what the busiest multiprocessor has above the mean
 constexpr double kWaveShare = 0.068;      // in a single wave, where the faster multiprocessors end up idle
-constexpr double kClusterShare = 0.024;   // for each doubling of a cluster, with no other block to fill its waits
-constexpr double kHeldShare = 0.041;      // and more if its rows wait in registers
-constexpr double kBarrierShare = 0.0086;  // likewise for a barrier in each round
-constexpr double kPrefetchShare = 0.031;  // for each shelf that is fetched ahead
-constexpr double kUnrollShare = 0.0038;   // for each step
-constexpr double kStripShare = 0.032;     // with several passes over strips as narrow as a sector
-constexpr double kLockstepShare = 0.16;   // of the first wave, whose blocks all compute at the same time
+constexpr double kClusterShare = 0.027;   // for each doubling of a cluster, with no other block to fill its waits
+constexpr double kHeldShare = 0.024;      // and more if its rows wait in registers
+constexpr double kBarrierShare = 0.0051;  // likewise for a barrier in each round
+constexpr double kPrefetchShare = 0.025;  // for each shelf that is fetched ahead
+constexpr double kUnrollShare = 0.0043;   // for each step
+constexpr double kStripShare = 0.03;      // with several passes over strips as narrow as a sector
+constexpr double kLockstepShare = 0.11;   // of the first wave, whose blocks all compute at the same time
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
-constexpr double kExposedWarps = 2.5;
+constexpr double kExposedWarps = 2.7;
 
 int levels(int64_t count) { return std::countr_zero<uint64_t>(count); }
 

@@ -241,6 +241,9 @@ class Packer {
     const GroupId hungry = is_hungry(*plans_[id]) ? id : launch_.hungry;
     if (const double plain = launch_.plain_us + plain_us(id); hungry != kNoGroup && plain > long_us_ / 2)
       return too_long(hungry, plain);
+    // Packed code checks its bounds, which costs registers where rows are held in them.
+    if (plans_[id]->stages.front().work.passes > 1 && std::min(time_us(id), time_us(launch_.longest)) > 2 * long_us_)
+      return too_long(id, time_us(launch_.longest));
     const bool is_neighbour = is_next(id) && entries_[id].depth == entries_[launch_.members[0]].depth;
     if (const GroupId longest = longer(launch_.longest, id); new_form && !is_neighbour && time_us(longest) > long_us_)
       return too_long(longest == id ? launch_.longest : id, time_us(longest));

@@ -42,7 +42,7 @@ COSTLIER = {
     "layernorm_backward_8192": (1, 1.05),
     "gelu_backward_bias_grad": (1, 1.03),
     "cross_entropy_with_grad": (2, 1),
-    "qk_norm_rope": (2, 1),
+    "qk_norm_rope": (3, 1),
     "batchnorm_relu_channels_last": (1, 1.52),
     "grad_norm_gpt2": (2, 1),
     "decode_rope": (1, 1.03),
