@@ -18,7 +18,7 @@ import re
 import sys
 from collections import namedtuple
 
-from measure import check, copy_bytes_per_us, device_us, widened, worst_error  # first: it sets the caches
+from measure import copy_bytes_per_us, device_us, fallbacks, worst_error  # first: it sets the caches
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -114,7 +114,10 @@ def verify(fn, args, outputs, row):
         if row["operation"] == "argmax":
             assert torch.equal(outputs, fn(*args)), "other positions than eager's"
         else:
-            check(fn, [args], worst_error(outputs, fn(*tree_map(widened, args))))
+            reference = fn(*tree_map(torch.Tensor.double, args))
+            error, eager = worst_error(outputs, reference), worst_error(fn(*args), reference)
+            assert error <= max(2, 2 * eager), f"error {error:.3g}, and eager's is {eager:.3g}"
+        assert not fallbacks(), f"fell back: {fallbacks()}"
     except AssertionError as error:
         row["failed"] = str(error)
 
