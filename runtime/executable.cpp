@@ -169,6 +169,8 @@ Executable::Executable(std::shared_ptr<const Schedule> schedule, size_t declared
       misaligned_(script_.inputs.size()),
       graph_number_(graph_number),
       number_(number) {
+  // NVTX would do this at its first use, where threads race.
+  [[maybe_unused]] static const bool has_nvtx = (nvtxInitialize(nullptr), true);
   const Graph& graph = schedule_->graph;
   for (int position : misaligned_inputs) misaligned_[position] = true;
   for (NodeId input : graph.inputs()) written_.push_back(graph.store_into(input) != kNoNode);
