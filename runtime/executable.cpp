@@ -12,6 +12,9 @@
 namespace fuser {
 namespace {
 
+// Below this, asking who holds a tensor takes more of the host's time than its memory is worth.
+constexpr int64_t kLeastReusedBytes = 1 << 20;
+
 // One run of a script.
 class Call {
  public:
@@ -108,7 +111,8 @@ class Call {
  private:
   void* memory_for(const Placed& tensor, std::span<const int> donors) {
     for (int donor : donors) {
-      if (frame_.is_donated[donor]) continue;
+      if (frame_.is_donated[donor] || span_bytes(tensor.dtype, tensor.sizes, tensor.strides) < kLeastReusedBytes)
+        continue;
       const std::optional<void*> memory = caller_.allocate_over(tensor, donor);
       frame_.is_donated[donor] = memory.has_value();
       if (memory) return *memory;

@@ -21,7 +21,7 @@ std::span<const Gpu> known_gpus() {
 
 const Gpu& find_gpu(std::string_view name) {
   const auto found = std::ranges::find(known_gpus(), name, &Gpu::name);
-  if (found == known_gpus().end()) refuse("unknown GPU '{}'; there are h100, a100 and b200", name);
+  if (found == known_gpus().end()) refuse("unknown GPU '{}'; there are h100, a100, b200 and tiny", name);
   return *found;
 }
 

@@ -89,7 +89,7 @@ Trace load_trace(const std::string& path) {
 }
 
 std::string outcome_text(const PairDecision& decision) {
-  if (decision.outcome.empty()) return "no such pair";
+  if (decision.outcome.empty()) return "not a pair";
   return decision.message.empty() ? decision.outcome : fmt::format("{} ({})", decision.outcome, decision.message);
 }
 

@@ -81,6 +81,7 @@ ExitStatus dispatch(int count, char** arguments) {
   add_schedule_options(schedule, graph.schedule, json);
   std::optional<int> max_kernels;
   schedule.add_option("--max-kernels", max_kernels, "Exit with status 1 if there are more GPU kernels")
+      ->check(CLI::NonNegativeNumber)
       ->type_name("INTEGER");
   schedule.callback([&] { status = schedule_command(graph, json, max_kernels); });
 

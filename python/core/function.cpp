@@ -8,8 +8,6 @@ namespace fuser::python {
 namespace {
 
 constexpr uintptr_t kAlignment = 16;
-// Below this, asking who holds a tensor takes more of the host's time than its memory is worth.
-constexpr int64_t kLeastReusedBytes = 1 << 20;
 
 template <class T>
 using Few = absl::InlinedVector<T, 16>;
@@ -112,7 +110,7 @@ class Call final : public Caller {
   std::optional<void*> allocate_over(const Placed& tensor, int donor) override {
     const nb::handle old = slots_[donor].tensor;
     const int64_t bytes = span_bytes(tensor.dtype, tensor.sizes, tensor.strides);
-    if (bytes < kLeastReusedBytes || Py_REFCNT(old.ptr()) != 1) return std::nullopt;
+    if (Py_REFCNT(old.ptr()) != 1) return std::nullopt;
     const bool is_offered =
         donor >= std::ssize(inputs_) || std::ranges::count(function_.donated, function_.inputs[donor]) > 0;
     if (!is_offered || !torch_.is_sole_owner(old, bytes)) return std::nullopt;

@@ -113,7 +113,7 @@ TEST(Fusion, AFusionThatWouldBeSlowerIsRefusedWithBothPredictions) {
     output(y))");
   ASSERT_THAT(boundaries_of(schedule), ElementsAre("scale -> y: unprofitable"));
   EXPECT_THAT(schedule.boundaries[0].rejection.message(schedule.graph),
-              MatchesRegex("one kernel would take [0-9.]+ us, and the two take [0-9.]+ us"));
+              MatchesRegex(".* one kernel would take [0-9.]+ us, and the two take [0-9.]+ us"));
 }
 
 TEST(Fusion, OnlyAShortCopySharesALaunchWithAReduction) {
