@@ -74,3 +74,5 @@ def main():
 
 if __name__ == "__main__":
     main()
+    # A thread of gloo may free its last tensor while Python shuts down, which aborts (pytorch/pytorch#179291).
+    os._exit(0)

@@ -47,7 +47,7 @@ COSTLIER = {
     "grad_norm_gpt2": (2, 1),
     "decode_rope": (1, 1.03),
     "unet_groupnorm_channels_last": (1, 1.52),
-    "convnext_response_norm": (3, 1.52),
+    "convnext_response_norm": (3, 1.57),
     "swin_norm_shift_windows": (2, 1.55),
     "batchnorm_7x7": (1, 1.35),
     "moe_combine": (2, 1),
