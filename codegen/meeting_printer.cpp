@@ -36,7 +36,7 @@ std::string MeetingPrinter::shared_buffer(ValueId reduction, int states, bool re
   const int words = states * stage_.body.values[reduction].state.words();
   const int bytes = (4 * words + kVectorBytes - 1) / kVectorBytes * kVectorBytes;
   const int offset = std::exchange(shared_bytes_, shared_bytes_ + bytes * (repeats ? 2 : 1));
-  return fmt::format("shared_memory() + {}{}", offset, repeats ? fmt::format(" + round % 2 * {}", bytes) : "");
+  return fmt::format("shared_memory() + {}{}", offset, repeats ? fmt::format(" + lap % 2 * {}", bytes) : "");
 }
 
 bool MeetingPrinter::meet(std::span<const ValueId> reductions, const Meeting& meeting) {

@@ -119,14 +119,14 @@ class StagePrinter {
 
   void start_fetching() {
     shared_bytes_ += accesses_.declare_staging(shared_bytes_);
-    values_.open("auto fetch = [&](int round)");
-    define_row("round");
+    values_.open("auto fetch = [&](int lap)");
+    define_row("lap");
     accesses_.start_copies(false);
     for_turns([&] { accesses_.start_copies(true); });
     draft_.line("commit_copies();");
     values_.close(";");
     if (mapping_.staged_rows > 1)
-      draft_.line("for (int round = 0; round < {}; ++round) fetch(round);", mapping_.staged_rows - 1);
+      draft_.line("for (int lap = 0; lap < {}; ++lap) fetch(lap);", mapping_.staged_rows - 1);
   }
 
   // What is the same for every row is loaded once.
@@ -155,12 +155,12 @@ class StagePrinter {
 
   void print_rows() {
     if (mapping_.rows.loops) {
-      values_.open(fmt::format("for (int round = 0; {} * (row_block + round * Index({})) < rows; ++round)",
+      values_.open(fmt::format("for (int lap = 0; {} * (row_block + lap * Index({})) < rows; ++lap)",
                                mapping_.rows.tile(), row_blocks()));
     }
     if (mapping_.staged_turns > 0)
-      draft_.line("fetch({});", mapping_.rows.loops ? fmt::format("round + {}", mapping_.staged_rows - 1) : "0");
-    define_row("round");
+      draft_.line("fetch({});", mapping_.rows.loops ? fmt::format("lap + {}", mapping_.staged_rows - 1) : "0");
+    define_row("lap");
     if (mapping_.rows.lanes == 1) load_row_scalars();
     if (mapping_.staged_turns > 0) draft_.line("await_copies<{}>();", mapping_.staged_rows - 1);
     if (stage_.work.tiled) draft_.line("__syncthreads();");

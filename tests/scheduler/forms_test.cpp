@@ -140,6 +140,21 @@ TEST_P(KernelForm, IsRightOnTheGpu) {
   expect_right(Executor::kCuda);
 }
 
+TEST_P(KernelForm, HasNoVariableThatHidesAFunctionOfAnOperation) {
+  const Schedule schedule = make_schedule(graph_, gpu_);
+  const std::string source = generate(schedule, schedule.steps.front()).text();
+  const std::string bodies = source.substr(source.find("struct Entry0"));
+  for (const OpInfo& op : all_ops()) {
+    const std::string meanings = fmt::format("{} {}", op.float_meaning, op.integer_meaning);
+    for (size_t call = meanings.find('('); call != std::string::npos; call = meanings.find('(', call + 1)) {
+      const size_t start = meanings.find_last_not_of("abcdefghijklmnopqrstuvwxyz_0123456789", call - 1) + 1;
+      if (call <= start) continue;
+      const std::string function = meanings.substr(start, call - start);
+      EXPECT_EQ(bodies.find(" " + function + " = "), std::string::npos) << function;
+    }
+  }
+}
+
 TEST_P(KernelForm, CompilesForTheNewestGpu) {
   const Schedule schedule = make_schedule(graph_, gpu_);
   for (const Step& step : schedule.steps) {
