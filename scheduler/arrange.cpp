@@ -166,9 +166,8 @@ class Arranger {
       bind.bind_data(atom, (body_.algebra[atom].variables >> traffic.fast_axis & 1) != 0 ? kRowBits | kColumnBits : 0);
     }
     const Index address = bind(*traffic.address);
-    Access access = plan_access(bind.algebra(), result_.work, *traffic.buffer, address, 0);
-    if (!may_shift || traffic.is_store || access.lanes != 0) return access;
-    return plan_shifted_load(bind.algebra(), result_.work, *traffic.buffer, address, 0).value_or(access);
+    const auto planner = may_shift && !traffic.is_store ? plan_load : plan_access;
+    return planner(bind.algebra(), result_.work, *traffic.buffer, address, 0);
   }
 
   // Whether it is as wide as its vector allows.

@@ -77,14 +77,16 @@ Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& 
   return access.width > 1 ? access : Access{.start = address};
 }
 
-std::optional<Access> plan_shifted_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer,
-                                        const Index& address, uint32_t mask) {
+Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
+                 uint32_t mask) {
+  Access plain = plan_access(algebra, work, buffer, address, mask);
+  if (plain.lanes != 0) return plain;
   const StageVariable lane = address.coefficient(kColumnLane) == 1 ? kColumnLane : kRowLane;
   const int elements = lane == kColumnLane ? work.column_lanes : work.row_lanes;
   const int size = size_of(buffer.dtype);
-  if (address.coefficient(lane) != 1 || size > 2 || elements * size % (kVectorBytes / 2) != 0) return std::nullopt;
+  if (address.coefficient(lane) != 1 || size > 2 || elements * size % (kVectorBytes / 2) != 0) return plain;
   const Index start = address.without(lane);
-  if (((algebra.variables(start) | mask) >> lane & 1) != 0) return std::nullopt;
+  if (((algebra.variables(start) | mask) >> lane & 1) != 0) return plain;
   return Access{.lanes = 1U << lane, .elements = elements, .start = start, .offset = address - start, .shifted = true};
 }
 

@@ -48,10 +48,14 @@ class Lowering {
     return index;
   }
 
+  bool stays_within(const Index& index, Extent extent) const {
+    const auto [low, high] = body_.algebra.range(index);
+    return assume_at_most(0, low) && assume_at_most(high + 1, extent);
+  }
+
   // Under the mask that keeps `index` in [0, extent), a variable of that range stands for it. Reshapes then cancel.
   Index stand_in(const Index& index, Extent extent) {
-    const auto [low, high] = body_.algebra.range(index);
-    if (assume_at_most(0, low) && assume_at_most(high + 1, extent)) return index;
+    if (stays_within(index, extent)) return index;
     Index variable = body_.algebra.variable(kMaxAxes, extent);
     stand_ins_.emplace(variable.terms[0].atom, resolved(index));
     return variable;
@@ -155,8 +159,7 @@ class Lowering {
     if ((variables & body_.values[mask].variables) != 0) return mask;
     if (variables != 0 && (variables | body_.values[mask].variables) == space_.all()) return mask;  // a stack's parts
     for (size_t dim = 0; dim < position.size(); ++dim) {
-      const auto [low, high] = body_.algebra.range(position[dim]);
-      if (!assume_at_most(0, low) || !assume_at_most(high + 1, graph_[id].type.shape[dim])) return mask;
+      if (!stays_within(position[dim], graph_[id].type.shape[dim])) return mask;
     }
     return kNoValue;
   }
@@ -272,7 +275,7 @@ class Lowering {
     if (node.op == Op::kCopy || node.op == Op::kCast || node.op == Op::kBarrier) return operands[0];
     if (const auto factor = node.op == Op::kDiv ? exact_reciprocal(body_.values[operands[1]]) : std::nullopt)
       return operation(id, Op::kMul, node.type.dtype,
-                       {operands[0], constant(*factor, DType::kF64 == node.type.dtype ? DType::kF64 : DType::kF32)});
+                       {operands[0], constant(*factor, arithmetic_type(node.type.dtype))});
     return operation(id, node.op, node.type.dtype, operands);
   }
 

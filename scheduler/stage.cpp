@@ -102,9 +102,7 @@ class StageBinder {
     stage_.wide =
         stage_.wide || !assume_at_most(body.buffers[buffer].span, kLargestNarrowIndex) || !is_narrow_address(address);
     const uint32_t condition = mask == kNoValue ? 0 : body.values[mask].variables;
-    Access access = plan_access(body.algebra, stage_.work, body.buffers[buffer], address, condition);
-    if (!loads || access.lanes != 0) return access;
-    return plan_shifted_load(body.algebra, stage_.work, body.buffers[buffer], address, condition).value_or(access);
+    return (loads ? plan_load : plan_access)(body.algebra, stage_.work, body.buffers[buffer], address, condition);
   }
 
   bool has_state_vectors(const Partial& partial) const {
