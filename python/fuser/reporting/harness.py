@@ -207,6 +207,7 @@ def measure(subject: Subject, executor: str, inputs: Sequence[Any], compute_type
     seconds(1)  # compiles
     # What earlier executors left behind neither counts nor is freed during the measurement.
     gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
