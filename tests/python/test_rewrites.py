@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import fuser
-from checks import compile_with_fuser, unfused
+from checks import assert_matches_eager, compile_with_fuser, unfused
 
 
 def forward_ir_if_as_eager(fn, shapes, device, **tolerance):
@@ -98,3 +98,20 @@ def test_patches_that_do_not_overlap_are_a_product(stride, is_product, layout, d
 
     ir = forward_ir_if_as_eager(embed, [(2, 3, 4, 9), (8, 3, 2, 3), (8,)], device)
     assert ("convolution" not in ir) == is_product
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("settings", "repeats"),
+    [
+        ({"scale_factor": 2}, True),
+        ({"scale_factor": (1.0, 4.0), "mode": "nearest-exact"}, True),
+        ({"size": (10, 12)}, True),
+        ({"size": (10, 13)}, False),
+        ({"scale_factor": 2, "mode": "bilinear"}, False),
+    ],
+)
+def test_enlarging_by_powers_of_two_repeats_pixels(settings, repeats, layout, device):
+    x = torch.randn(2, 8, 5, 6, device=device).contiguous(memory_format=layout)
+    assert_matches_eager(lambda x: F.interpolate(x, **settings), x, **unfused(device))
+    assert ("gather" not in fuser.programs()[0].ir) == repeats

@@ -3,7 +3,12 @@
 from torch.fx import GraphModule
 
 from fuser.rewrites.attention import simplify_attention
-from fuser.rewrites.images import keep_interpolation_channels_last, keep_interpolation_whole, multiply_patches
+from fuser.rewrites.images import (
+    keep_interpolation_channels_last,
+    keep_interpolation_whole,
+    multiply_patches,
+    repeat_nearest_pixels,
+)
 from fuser.rewrites.projections import merge_projections
 
 
@@ -12,5 +17,6 @@ def rewrite(module: GraphModule) -> None:
     merge_projections(module.graph)
     multiply_patches(module.graph)
     keep_interpolation_channels_last(module.graph)
+    repeat_nearest_pixels(module.graph)
     keep_interpolation_whole(module.graph)
     module.recompile()

@@ -11,6 +11,8 @@ from fuser.lowering.nodes import calls
 from fuser.rewrites.traced import add_call, example_of, is_plain, is_static, named_arguments, replace
 
 _CONVOLUTION = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+_INTERPOLATION = {"input": None, "size": None, "scale_factor": None, "mode": "nearest"}
+_EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 # With other counts of channels, cuDNN pads the images and has only slow kernels.
 _ALIGNED_CHANNELS = 8
 
@@ -62,6 +64,31 @@ def keep_interpolation_channels_last(graph: Graph) -> None:
             relaid = add_call(node.next, torch.clone, node, memory_format=torch.channels_last)
             relaid.meta = dict(node.meta)
             node.replace_all_uses_with(relaid, lambda user, relaid=relaid: user is not relaid)  # type: ignore[misc]
+
+
+def _repeated(x: torch.Tensor, factors: list[int], dtype: torch.dtype, layout: torch.memory_format) -> torch.Tensor:
+    x = x.to(dtype)
+    for dim, factor in enumerate(factors, start=2):
+        x = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], factor, *x.shape[dim + 1 :]).flatten(dim, dim + 1)
+    return x.clone(memory_format=layout)
+
+
+def repeat_nearest_pixels(graph: Graph) -> None:
+    """Enlarging by powers of two then computes no positions, and reads whole vectors."""
+    for node in calls(graph, torch.nn.functional.interpolate):
+        x, size, factor, mode, *_ = named_arguments(node, _INTERPOLATION).values()
+        if not is_plain(x) or len(node.all_input_nodes) != 1 or mode not in ("nearest", "nearest-exact"):
+            continue
+        images, result = example_of(x), example_of(node)
+        if size is None:
+            factors = list(factor) if isinstance(factor, list | tuple) else [factor] * (images.dim() - 2)
+        elif is_static(x):
+            factors = [new / old for new, old in zip(result.shape[2:], images.shape[2:], strict=True)]
+        else:
+            continue
+        if all(each in _EXACT_FACTORS for each in factors):
+            whole, layout = list(map(int, factors)), suggest_memory_format(result)
+            replace(node, add_call(node, _repeated, x, whole, result.dtype, layout))
 
 
 def keep_interpolation_whole(graph: Graph) -> None:
