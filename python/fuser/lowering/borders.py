@@ -1,19 +1,43 @@
-"""Rules for the gradients of reflecting and replicating pads. Each element gathers from the places that copied it."""
+"""Rules for reflecting and replicating pads. In a gradient, each element gathers from the places that copied it."""
 
 from collections.abc import Iterator, Sequence
+
+import torch
 
 from fuser.lowering.indexing import take_along
 from fuser.lowering.pointwise import clamped
 from fuser.lowering.ranges import Ranges
-from fuser.lowering.rules import aten, formula
+from fuser.lowering.rules import aten, formula, rule
 from fuser.lowering.scalars import Size, at_least_zero
-from fuser.lowering.value import Value, where
+from fuser.lowering.value import Value, apply, where
 
 
 def _padded_axes(x: Value, amounts: Sequence[Size]) -> Iterator[tuple[int, Size, Size]]:
     for back, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         if low != 0 or high != 0:
             yield x.rank - 1 - back, low, high
+
+
+def _places(x: Value, axis: int, low: Size, high: Size) -> Value:
+    """Of a padded axis, counted from the start of `x`. Arithmetic on them is faster in 32 bits."""
+    size = x.shape[axis] + low + high
+    places = x.builder.arange(size)
+    return (places.to(torch.int32) if isinstance(size, int) and 2 * size < 2**31 else places) - low
+
+
+@rule(aten.reflection_pad1d.default, aten.reflection_pad2d.default, aten.reflection_pad3d.default)
+def reflection(x: Value, amounts: Sequence[Size]) -> Value:
+    for axis, low, high in _padded_axes(x, amounts):
+        last = x.shape[axis] - 1
+        x = take_along(x, axis, last - apply("abs", last - apply("abs", _places(x, axis, low, high))))
+    return x
+
+
+@rule(aten.replication_pad1d.default, aten.replication_pad2d.default, aten.replication_pad3d.default)
+def replication(x: Value, amounts: Sequence[Size]) -> Value:
+    for axis, low, high in _padded_axes(x, amounts):
+        x = take_along(x, axis, clamped(_places(x, axis, low, high), 0, x.shape[axis] - 1))
+    return x
 
 
 def _taken(grad: Value, axis: int, place: Value, counts: Value) -> Value:
