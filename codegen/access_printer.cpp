@@ -83,6 +83,15 @@ std::string AccessPrinter::address(int buffer, const Access& access) {
   return access.start == Index() ? pointer : fmt::format("{} + ({})", pointer, values_.index(access.start));
 }
 
+// Pieces of a kernel that differ only in where they write then share their code.
+std::string AccessPrinter::store_address(const StageStore& store) {
+  Access access = store.access;
+  const Extent offset = std::exchange(access.start.constant, 0);
+  if (offset == 0) return address(store.buffer, access);
+  return fmt::format("in_global({}) + ({} + {})", values_.pointer(store.buffer), values_.index(access.start),
+                     values_.size(fmt::format("offset{}", &store - stage_.stores.data()), offset));
+}
+
 std::string AccessPrinter::wanted(const Access& access, uint32_t variables, ValueId mask) {
   return values_.inside(with_vectors(variables) & ~access.lanes) +
          (mask == kNoValue ? "" : " && " + values_.value(mask));
@@ -196,7 +205,21 @@ void AccessPrinter::start_copies(bool by_column) {
   });
 }
 
-void AccessPrinter::declare_load(ValueId id) {
+ValueId AccessPrinter::tested_mask(ValueId load) const {
+  const ValueId mask = body_.values[load].mask;
+  return mask != kNoValue && (body_.values[mask].variables & stage_.loads[load].lanes) != 0 ? kNoValue : mask;
+}
+
+bool AccessPrinter::loads_the_same(ValueId one, ValueId other) const {
+  auto key = [&](ValueId id) {
+    const Access& access = stage_.loads[id];
+    const uint32_t varies = with_vectors(body_.values[id].variables) & ~access.lanes;
+    return std::tuple(body_.values[id].buffer, varies, access.start, access.elements, tested_mask(id));
+  };
+  return stage_.loads[one].windowed && stage_.loads[other].windowed && key(one) == key(other);
+}
+
+void AccessPrinter::declare_load(ValueId id, ValueId source) {
   const Value& value = body_.values[id];
   const Access& access = stage_.loads[id];
   const Buffer& buffer = body_.buffers[value.buffer];
@@ -204,8 +227,8 @@ void AccessPrinter::declare_load(ValueId id) {
   const std::string type = buffer.partial ? ValuePrinter::state_type(buffer.state)
                                           : fmt::format("{}<{}, {}>", access.shifted ? "Shifted" : "Vector",
                                                         memory_type(value.type), access.elements);
-  const std::string name = values_.name(id, "in");
-  draft_.line("{} {}{};", type, name, extents(varies));
+  const std::string name = values_.name(source, "in");
+  if (id == source) draft_.line("{} {}{};", type, name, extents(varies));
   values_.define(id, buffer.partial
                          ? name + subscripts(varies)
                          : fmt::format("get({}{}, {})", name, subscripts(varies), values_.index(access.offset)));
@@ -217,10 +240,14 @@ void AccessPrinter::issue_load(ValueId id) {
   const std::string target = values_.name(id, "in") + subscripts(with_vectors(value.variables) & ~access.lanes);
   if (access.staged && !access.tiled)
     return draft_.line("{} = load<{}, {}>({});", target, access.elements, access.width, staging_slot(id));
-  const std::string condition = wanted(access, value.variables, value.mask);
-  if (access.shifted) {
-    return draft_.line("{} = load_shifted<{}, Index>(in_global({}), {}, {}{});", target, access.elements,
-                       values_.pointer(value.buffer), values_.index(access.start), span(id), as_argument(condition));
+  const uint32_t unchecked = values_.repeats_first_row() ? kRowBits : 0;
+  const std::string condition = wanted(access, value.variables & ~unchecked, tested_mask(id));
+  if (access.shifted || access.windowed) {
+    const std::string function = access.shifted
+                                     ? fmt::format("load_shifted<{}, Index>", access.elements)
+                                     : fmt::format("load_window<{}, {}, Natural>", access.elements, access.width);
+    return draft_.line("{} = {}(in_global({}), {}, {}{});", target, function, values_.pointer(value.buffer),
+                       values_.index(access.start), span(id), as_argument(condition));
   }
   const std::string source = access.tiled ? load_tile(id) + kInTile : address(value.buffer, access);
   if (body_.buffers[value.buffer].partial)
@@ -244,9 +271,12 @@ void AccessPrinter::load(std::span<const ValueId> needed, bool by_column) {
     waves[id] = wave + (chosen ? 1 : 0);
     if (chosen) batches[wave][value.variables & ~stage_.loads[id].lanes & (kRowLaneBit | kColumnLaneBit)].push_back(id);
   }
-  for (const auto& [wave, by_lanes] : batches) {
-    for (const auto& [lanes, loads] : by_lanes) {
-      for (ValueId id : loads) declare_load(id);
+  for (auto& [wave, by_lanes] : batches) {
+    for (auto& [lanes, loads] : by_lanes) {
+      for (ValueId id : std::exchange(loads, {})) {
+        const auto same = std::ranges::find_if(loads, [&](ValueId other) { return loads_the_same(id, other); });
+        declare_load(id, same == loads.end() ? loads.emplace_back(id) : *same);
+      }
     }
     for_steps(by_column ? kColumnBits : 0, [&, &batch = by_lanes] {
       for (const auto& [lanes, loads] : batch) {
@@ -262,7 +292,7 @@ void AccessPrinter::finish_store(const StageStore& store, const std::string& val
   const Access& access = store.access;
   std::string condition = wanted(access, store.once_per_row ? kRowBits : kRowBits | kColumnBits, store.mask);
   if (store.once_per_row) condition += " && leads_row";
-  const std::string target = access.tiled ? store_tile(store) + kInTile : address(store.buffer, access);
+  const std::string target = access.tiled ? store_tile(store) + kInTile : store_address(store);
   if (store.adds) return draft_.line("if ({}) add_atomically({}, {}[0]);", as_condition(condition), target, values);
   if (const auto bounds = lane_bounds(access)) {
     return draft_.line("store_part<{}>({}, {}, {}, {}{});", access.width, target, values, bounds->first, bounds->second,

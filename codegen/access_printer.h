@@ -37,6 +37,7 @@ class AccessPrinter {
 
  private:
   std::string address(int buffer, const Access& access);
+  std::string store_address(const StageStore& store);
   std::string wanted(const Access& access, uint32_t variables, ValueId mask);
   // "first, last" of the lanes that may be touched, unless that is all of them.
   std::optional<std::pair<std::string, std::string>> lane_bounds(const Access& access) const;
@@ -48,7 +49,10 @@ class AccessPrinter {
   std::string tile(int buffer, const std::string& shared) const;
   std::string load_tile(ValueId load);
   std::string store_tile(const StageStore& store) const;
-  void declare_load(ValueId id);
+  bool loads_the_same(ValueId one, ValueId other) const;
+  ValueId tested_mask(ValueId load) const;
+  // `source` is the load that is issued for it.
+  void declare_load(ValueId id, ValueId source);
   void issue_load(ValueId id);
   void finish_store(const StageStore& store, const std::string& values);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "scheduler/occupancy.h"
+
 namespace fuser {
 
 MeetingPrinter::MeetingPrinter(const Stage& stage, Draft& draft, ValuePrinter& values, int& shared_bytes)
@@ -25,6 +27,14 @@ bool MeetingPrinter::meet_across(std::span<const ValueId> reductions, const std:
 
 void MeetingPrinter::meet_all(std::span<const ValueId> reductions) {
   meet(reductions, {.count = mapping_.threads(), .stride = 1, .states = 1});
+}
+
+void MeetingPrinter::meet_in_order(ValueId scan) {
+  const Team team = row_team(stage_.work, mapping_);
+  const int totals = mapping_.columns.steps * mapping_.rows.lanes * mapping_.rows.threads * team.warps;
+  draft_.line("ScanTeam<{}, {}, {}>::run({}, {}{});", mapping_.columns.threads,
+              stage_.work.rows_fast ? mapping_.rows.threads : 1, mapping_.threads(), values_.name(scan, "scan"),
+              values_.name(scan, "state"), team.warps > 1 ? ", " + shared_buffer(scan, totals, false) : "");
 }
 
 void MeetingPrinter::await_cluster_start() {

@@ -18,6 +18,8 @@ class MeetingPrinter {
   bool meet_across(std::span<const ValueId> reductions, const std::string& step);
   // All of a block's threads.
   void meet_all(std::span<const ValueId> reductions);
+  // The threads of a row turn the elements of a scan's turn into its results.
+  void meet_in_order(ValueId scan);
   // No block may write to another's memory before this.
   void await_cluster_start();
 

@@ -99,20 +99,20 @@ void list_arguments(const std::vector<Form>& forms, LaunchSource& launch) {
     launch.arguments.insert(launch.arguments.end(), first_blocks.begin(), first_blocks.end());
 }
 
-LaunchSource generate_launch(const Schedule& schedule, const Step& step, size_t number) {
+LaunchSource generate_launch(const Schedule& schedule, const Step& step, int number) {
   std::vector<Form> forms;
   absl::flat_hash_map<std::string, size_t> form_numbers;
   int scratch = 0;
   for (const auto& plan : step.plans) {
     const int first_scratch = std::exchange(scratch, scratch + static_cast<int>(plan->scratch_bytes.size()));
-    if (number >= plan->stages.size()) continue;
-    const Stage& stage = plan->stages[number];
-    Entry entry{&stage, print_stage(schedule.graph, stage, step.plans.size() > 1), first_scratch};
-    std::string identity = entry.printed.draft.text() + (stage.wide ? "wide" : "");
-    for (const Slot& slot : entry.printed.draft.slots()) identity += slot.type;
-    const auto [form, is_new] = form_numbers.try_emplace(std::move(identity), forms.size());
-    if (is_new) forms.emplace_back();
-    forms[form->second].entries.push_back(std::move(entry));
+    for (const Stage& stage : plan->in_launch(number)) {
+      Entry entry{&stage, print_stage(schedule.graph, stage, step.plans.size() > 1 || plan->in_pieces), first_scratch};
+      std::string identity = entry.printed.draft.text() + (stage.wide ? "wide" : "");
+      for (const Slot& slot : entry.printed.draft.slots()) identity += slot.type;
+      const auto [form, is_new] = form_numbers.try_emplace(std::move(identity), forms.size());
+      if (is_new) forms.emplace_back();
+      forms[form->second].entries.push_back(std::move(entry));
+    }
   }
 
   const Mapping& mapping = forms.front().entries.front().stage->mapping;

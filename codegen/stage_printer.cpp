@@ -36,6 +36,8 @@ class StagePrinter {
 
   void run() {
     place_thread();
+    const bool checks = std::ranges::count(body_.values, Kind::kChecked, &Value::kind) > 0;
+    if (checks) draft_.line("bool strayed = false;");
     if (mapping_.clustered) draft_.line("cluster_started();");
     if (mapping_.staged_turns > 0) start_fetching();
     if (mapping_.rows.loops) prepare_row_loop();
@@ -46,6 +48,7 @@ class StagePrinter {
     if (!across.empty() && stage_.work.peeled && mapping_.rows.loops) define_row("0");
     finish_across(across);
     finish_all();
+    if (checks) draft_.line("if (strayed) fail(\"an index is out of range\");");
   }
 
  private:
@@ -92,8 +95,9 @@ class StagePrinter {
   void define_row(std::string_view round) {
     const std::string block =
         mapping_.rows.loops ? fmt::format("(row_block + {} * Index({}))", round, row_blocks()) : "row_block";
-    draft_.line("const Index row = {} * {} + row_thread;", mapping_.rows.threads, block);
-    if (values_.checks_rows) draft_.line("const bool row_ok = {} * row < rows;", mapping_.rows.lanes);
+    const std::string row = fmt::format("{} * {} + row_thread", mapping_.rows.threads, block);
+    if (values_.checks_rows) draft_.line("const bool row_ok = {} * ({}) < rows;", mapping_.rows.lanes, row);
+    draft_.line("const Index row = {};", values_.repeats_first_row() ? fmt::format("row_ok ? {} : 0", row) : row);
     if (mapping_.staged_rows > 1) draft_.line("const int shelf = {} % {};", round, mapping_.staged_rows);
     if (!stage_.work.tiled) return;
     draft_.line("const i64 tile_start = i64(row - row_thread) * columns;");
@@ -273,6 +277,24 @@ class StagePrinter {
     }
   }
 
+  void print_scan(ValueId id) {
+    const Value& value = body_.values[id];
+    accesses_.load(values_.unknown(value.operands), true);
+    std::string element = values_.name(id, "scan");
+    draft_.line("{} {}[{}][{}][{}];", ValuePrinter::state_type(value.state), element, mapping_.columns.steps,
+                mapping_.rows.lanes, mapping_.columns.lanes);
+    for (uint32_t bit : {1U << kColumn, kRowLaneBit, kColumnLaneBit})
+      element += accesses_.subscripts(bit).empty() ? "[0]" : accesses_.subscripts(bit);
+    accesses_.for_steps(kColumnBits, [&] {
+      accesses_.for_lanes(kAllBits, [&] {
+        const std::string operand = values_.value(value.operands[0]);
+        draft_.line("if ({}) {}.value = {};", as_condition(values_.inside(kColumnBits)), element, operand);
+      });
+    });
+    meetings_.meet_in_order(id);
+    values_.define(id, element + ".value");
+  }
+
   void print_phase(int phase) {
     std::vector<ValueId> roots;
     std::vector<ValueId> reductions;
@@ -292,7 +314,14 @@ class StagePrinter {
     if (stage_.work.passes > 1) draft_.line("// pass {} over the row", phase + 1);
     hoist_row_values(roots);
     for (ValueId id : along) declare_state(id, fmt::format("[{}]", mapping_.rows.lanes));
+    std::vector<ValueId> scans = values_.unknown(roots);
+    std::erase_if(scans, [&](ValueId id) { return body_.values[id].kind != Kind::kScan; });
+    // In a loop, each pass that needs a scan makes it again.
+    const bool scopes = mapping_.columns.loops && !scans.empty();
+    if (scopes) values_.open("");
+    for (ValueId id : scans) declare_state(id, fmt::format("[{}]", mapping_.rows.lanes));
     for_turns([&] {
+      std::ranges::for_each(scans, [&](ValueId id) { print_scan(id); });
       accesses_.load(values_.unknown(roots), true);
       declare_across(across);
       accesses_.for_vectors_inside([&] {
@@ -302,6 +331,7 @@ class StagePrinter {
       });
       finish_across(across);
     });
+    if (scopes) values_.close();
     meetings_.meet_along(along);
   }
 

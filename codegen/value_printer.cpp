@@ -163,9 +163,11 @@ std::string ValuePrinter::atom(AtomId id) {
   const std::string numerator = index(atom.numerator);
   const std::string divisor = number(atom.divisor);
   const bool natural = assume_at_most(0, body_.algebra.range(atom.numerator).low);
-  draft_.line("const Index quotient{} = {};", id,
-              natural ? fmt::format("Natural({}) / Natural({})", numerator, divisor)
-                      : fmt::format("floor_quotient<Index>({}, {})", numerator, divisor));
+  const std::string quotient = natural ? fmt::format("Natural({}) / Natural({})", numerator, divisor)
+                                       : fmt::format("floor_quotient<Index>({}, {})", numerator, divisor);
+  // A lane's place in a window is printed ahead of the loops over the lanes.
+  if ((atom.variables & ~(kRowLaneBit | kColumnLaneBit)) == 0) return fmt::format("Index({})", quotient);
+  draft_.line("const Index quotient{} = {};", id, quotient);
   remember(~id, fmt::format("quotient{}", id));
   return known_.at(~id);
 }
@@ -181,6 +183,12 @@ std::string ValuePrinter::index(const Index& index) {
   for (const auto& [id, coefficient] : index.terms) add(coefficient, atom(id));
   if (index.constant != 0 || text.empty()) add(index.constant, "");
   return text;
+}
+
+bool ValuePrinter::repeats_first_row() const {
+  const Work& work = stage_.work;
+  return checks_rows && !stage_.ragged_rows && !work.tiled && !work.ordered && !work.peeled &&
+         stage_.mapping.staged_turns == 0;
 }
 
 std::string ValuePrinter::inside(uint32_t variables) {
@@ -221,6 +229,11 @@ std::string ValuePrinter::conversion(const std::string& operand, DType from, DTy
 }
 
 std::string ValuePrinter::operation(const Value& value) {
+  if (const Value& position = body_.values[value.operands.back()];
+      value.op == Op::kPhilox && position.kind == Kind::kIndex) {
+    return fmt::format("philox({}, {}, {})", known_.at(value.operands[0]), index(value.index),
+                       index(position.index - value.index * 4));
+  }
   const DType type = arithmetic_type(body_.values[value.operands.back()].type);
   const std::string_view meaning = type == DType::kF32 ? single_meaning(value.op, value.approximate)
                                    : is_float(type)    ? info(value.op).float_meaning
@@ -300,7 +313,7 @@ std::string ValuePrinter::expression(ValueId id) {
     case Kind::kChecked: {
       const std::string wanted =
           inside(value.variables) + (value.mask == kNoValue ? "" : std::string(kAnd) + known_.at(value.mask));
-      return fmt::format("checked_index<Index>({}, {}, {})", known_.at(value.operands[0]), index(value.index),
+      return fmt::format("checked_index<Index>({}, {}, {}, strayed)", known_.at(value.operands[0]), index(value.index),
                          as_condition(wanted));
     }
     case Kind::kConvert:
@@ -310,7 +323,7 @@ std::string ValuePrinter::expression(ValueId id) {
     case Kind::kReduce:
       return reduction_result(id);
     default:
-      throw InternalError("a load is used before it is declared");
+      throw InternalError("a load or a scan is used before it is declared");
   }
 }
 

@@ -44,6 +44,8 @@ class ValuePrinter {
   bool checks_rows = true;
   bool checks_columns = true;
   bool checks_lanes = false;  // a vector may be only partly inside its row
+  // Threads past the last row then load the first one. Loads without a condition take fewer registers.
+  bool repeats_first_row() const;
 
  private:
   void remember(int key, std::string text);

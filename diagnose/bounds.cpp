@@ -102,6 +102,23 @@ Bounds reduction(const Graph& graph, const Node& node, const Bounds& operand) {
   return result;
 }
 
+Bounds scan(const Graph& graph, const Node& node, const Bounds& operand) {
+  const Dims dims = dims_of(node, node.type.rank());
+  const Bounds rows = {with_rows(operand.low, dims), with_rows(operand.high, dims)};
+  Bounds result = allocate_bounds(node);
+  std::vector<Interval> row(node.type.shape[dims[0]].hint());
+  fill({with_rows(result.low, dims), with_rows(result.high, dims)}, [&](int64_t flat) {
+    const int64_t column = flat % std::ssize(row);
+    if (column == 0) {
+      for (Interval& element : row)
+        element = entering(rows.at(flat++), graph[node.operands[0]].type.dtype, node.operand_type);
+      bound_scan(node, row);
+    }
+    return with_rounding(row[column], node.type.dtype);
+  });
+  return result;
+}
+
 // Operations that only move elements move each end by itself.
 Bounds moved(const Graph& graph, const Node& node, OperandBounds operands) {
   Bounds result = allocate_bounds(node);
@@ -220,6 +237,8 @@ Results<Bounds> bound_results(const Graph& graph, std::span<const Tensor> inputs
         return pointwise(graph, node, operands, precisions[&node - &graph[0]]);
       case OpKind::kReduction:
         return reduction(graph, node, operands[0]);
+      case OpKind::kScan:
+        return scan(graph, node, operands[0]);
       case OpKind::kScatter:
         return scatter(node, operands);
       case OpKind::kLibrary:

@@ -35,5 +35,7 @@ Interval converted(const Interval& interval, DType from, DType to);
 Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands, DType precision = DType::kF64);
 // The same for a reduction of one row, which is of the node's operand type, taken in any order.
 Interval bound_reduction(const Node& node, std::span<const Interval> row);
+// Likewise for each prefix of a scan's row, in the place of its last element.
+void bound_scan(const Node& node, std::span<Interval> row);
 
 }  // namespace fuser

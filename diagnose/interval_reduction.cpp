@@ -24,50 +24,85 @@ double largest(DType type) {
   return type == DType::kF64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
 }
 
-// The error of summing in `type`, in any order, as a share of the sum of magnitudes: that of a tree, and twice the
-// worst that a plain loop shows on its way through this row.
-double summation_error(Row row, DType type) {
-  long double exact = 0;
-  long double magnitude = 0;
-  long double worst = 0;
-  double running = 0;
-  for (const Interval& element : row) {
-    const double value = element.low.real;
-    if (value == 0 || !std::isfinite(value)) continue;
-    exact += value;
-    magnitude += std::fabs(value);
-    running = type == DType::kF64 ? running + value : static_cast<float>(running + value);
-    if (std::isfinite(running)) worst = std::max(worst, std::fabs(running - exact) / magnitude);
-  }
-  return epsilon_of(type) * std::log2(static_cast<double>(row.size()) + 1) + 2 * static_cast<double>(worst);
-}
+// Of floats in any order, as far as they have been added.
+class Sum {
+ public:
+  explicit Sum(DType type) : type_(type) {}
 
-Interval sum(Row row, DType type) {
-  long double low = 0;
-  long double high = 0;
-  long double magnitude = 0;
-  for (const Interval& element : row) {
-    low += element.low.real;
-    high += element.high.real;
+  void add(const Interval& element) {
     auto finite = [](double end) { return std::isfinite(end) ? std::fabs(end) : 0; };
-    magnitude += std::max(finite(element.low.real), finite(element.high.real));
+    ++count_;
+    low_ += element.low.real;
+    high_ += element.high.real;
+    reach_ += std::max(finite(element.low.real), finite(element.high.real));
+    const double value = element.low.real;
+    if (value == 0 || !std::isfinite(value)) return;
+    exact_ += value;
+    magnitude_ += std::fabs(value);
+    running_ = type_ == DType::kF64 ? running_ + value : static_cast<float>(running_ + value);
+    if (std::isfinite(running_)) worst_ = std::max(worst_, std::fabs(running_ - exact_) / magnitude_);
   }
-  if (magnitude > largest(type)) return anything(type);
-  const long double slack = summation_error(row, type) * magnitude;
-  return between(low - slack, high + slack);
+
+  // As a share of the sum of magnitudes: that of a tree, and twice the worst that a plain loop has shown on its way.
+  double error() const { return epsilon_of(type_) * std::log2(count_ + 1) + 2 * static_cast<double>(worst_); }
+
+  Interval bound() const {
+    return reach_ > largest(type_) ? anything(type_) : between(low_ - error() * reach_, high_ + error() * reach_);
+  }
+
+ private:
+  DType type_;
+  double count_ = 0;
+  long double low_ = 0;
+  long double high_ = 0;
+  long double reach_ = 0;
+  // Of a plain loop over the low ends.
+  long double exact_ = 0;
+  long double magnitude_ = 0;
+  long double worst_ = 0;
+  double running_ = 0;
+};
+
+class Product {
+ public:
+  explicit Product(DType type) : type_(type) {}
+
+  void add(const Interval& element) {
+    const auto [least, most] = std::minmax({std::fabs(element.low.real), std::fabs(element.high.real)});
+    if (std::isfinite(most) && most > 1) growth_ += std::log2(most);
+    if (least > 0 && least < 1) decay_ -= std::log2(least);
+    total_ = bound_pointwise(Op::kMul, DType::kF64, {total_, element});
+    ++count_;
+  }
+
+  // In some order the large factors come together, or the small ones.
+  Interval bound() const {
+    if (std::max(growth_, decay_) > std::log2(largest(type_)) - 2) return anything(type_);
+    return widened(total_, type_, count_);
+  }
+
+ private:
+  DType type_;
+  double count_ = 0;
+  double growth_ = 0;
+  double decay_ = 0;
+  Interval total_ = between(1, 1);
+};
+
+template <class Total>
+Total over(Row row, DType type) {
+  Total total(type);
+  for (const Interval& element : row) total.add(element);
+  return total;
 }
 
-Interval product(Row row, DType type) {
-  // In some order the large factors come together, or the small ones.
-  double growth = 0;
-  double decay = 0;
-  for (const Interval& element : row) {
-    const auto [least, most] = std::minmax({std::fabs(element.low.real), std::fabs(element.high.real)});
-    if (std::isfinite(most) && most > 1) growth += std::log2(most);
-    if (least > 0 && least < 1) decay -= std::log2(least);
+template <class Total>
+void to_prefixes(std::span<Interval> row, DType type) {
+  Total total(type);
+  for (Interval& element : row) {
+    total.add(element);
+    element = total.bound();
   }
-  if (std::max(growth, decay) > std::log2(largest(type)) - 2) return anything(type);
-  return widened(fold(Op::kMul, DType::kF64, between(1, 1), row), type, static_cast<double>(row.size()));
 }
 
 Interval variance(Row row, DType type, double correction) {
@@ -75,7 +110,7 @@ Interval variance(Row row, DType type, double correction) {
   long double mean = 0;
   for (const Interval& element : row) mean += static_cast<long double>(element.low.real) / count;
   // The root of the sum of squares moves by no more than the row does. The running mean's error counts as such a move.
-  const double error = summation_error(row, type);
+  const double error = over<Sum>(row, type).error();
   long double squares = 0;
   long double moved = 0;
   for (const auto& [low, high] : row) {
@@ -120,12 +155,12 @@ Interval bound_reduction(const Node& node, std::span<const Interval> row) {
   switch (node.op) {
     case Op::kSum:
     case Op::kAny:
-      return is_float(type) ? sum(row, type) : fold(Op::kAdd, type, {}, row);
+      return is_float(type) ? over<Sum>(row, type).bound() : fold(Op::kAdd, type, {}, row);
     case Op::kProd:
     case Op::kAll:
-      return is_float(type) ? product(row, type) : fold(Op::kMul, type, one, row);
+      return is_float(type) ? over<Product>(row, type).bound() : fold(Op::kMul, type, one, row);
     case Op::kMean:
-      return bound_pointwise(Op::kDiv, type, {sum(row, type), between(count, count)});
+      return bound_pointwise(Op::kDiv, type, {over<Sum>(row, type).bound(), between(count, count)});
     case Op::kVar:
       return variance(row, type, to_double(node.attributes.number(Key::kCorrection, Extent(1))));
     case Op::kAmax:
@@ -134,6 +169,14 @@ Interval bound_reduction(const Node& node, std::span<const Interval> row) {
     default:
       return best_position(row, node.op == Op::kArgmax);
   }
+}
+
+void bound_scan(const Node& node, std::span<Interval> row) {
+  const DType type = arithmetic_type(node.operand_type);
+  const bool adds = node.op == Op::kCumsum;
+  if (is_float(type)) return adds ? to_prefixes<Sum>(row, type) : to_prefixes<Product>(row, type);
+  for (size_t at = 1; at < row.size(); ++at)
+    row[at] = bound_pointwise(adds ? Op::kAdd : Op::kMul, type, {row[at - 1], row[at]});
 }
 
 }  // namespace fuser

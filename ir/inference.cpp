@@ -87,6 +87,8 @@ class Inference {
         return pointwise();
       case OpKind::kReduction:
         return reduction();
+      case OpKind::kScan:
+        return scan();
       case OpKind::kTransfer:
         node_.device = attributes_.get<Device>(Key::kDevice);
         return;
@@ -196,6 +198,12 @@ class Inference {
     if (op == Op::kAny || op == Op::kAll) type = DType::kBool;
     node_.operand_type = type;
     node_.type.dtype = op == Op::kArgmax || op == Op::kArgmin ? DType::kI64 : type;
+  }
+
+  void scan() {
+    dim_of(node_, rank());
+    if (!is_float(node_.type.dtype)) node_.type.dtype = DType::kI64;
+    node_.operand_type = node_.type.dtype;
   }
 
   void store() {
@@ -364,6 +372,7 @@ bool has_value(const Node& node) {
 int dim_of(const Node& node, int rank) { return wrap_dim(node.attributes.extent(Key::kDim), rank); }
 
 Dims dims_of(const Node& node, int rank) {
+  if (node.kind() == OpKind::kScan) return {dim_of(node, rank)};
   Dims dims;
   if (!node.attributes.has(Key::kDims)) {
     dims.resize(rank);

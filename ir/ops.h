@@ -101,6 +101,8 @@
   ROW(kArgmin,  "argmin",  1,  kReduction, "dims? keepdim?") \
   ROW(kAny,     "any",     1,  kReduction, "dims? keepdim?") \
   ROW(kAll,     "all",     1,  kReduction, "dims? keepdim?") \
+  ROW(kCumsum,  "cumsum",  1,  kScan,      "dim") \
+  ROW(kCumprod, "cumprod", 1,  kScan,      "dim") \
   ROW(kReshape, "reshape", 1,  kView,      "shape") \
   ROW(kPermute, "permute", 1,  kView,      "dims") \
   ROW(kExpand,  "expand",  1,  kView,      "shape") \
@@ -130,6 +132,7 @@ enum class OpKind : uint8_t {
   kGenerator,
   kPointwise,
   kReduction,
+  kScan,      // reduces each prefix of a dim
   kView,      // reads each element of its result from one place in its operand
   kIndexing,  // chooses the place by a condition or by data
   kScatter,   // chooses by data where to write

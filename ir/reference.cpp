@@ -83,6 +83,8 @@ class NodeEvaluator {
         return pointwise();
       case OpKind::kReduction:
         return reduction();
+      case OpKind::kScan:
+        return scan();
       case OpKind::kScatter:
         return scatter();
       default:
@@ -138,6 +140,20 @@ class NodeEvaluator {
       part.data = source.address(first);
       for_each_position(reduced, [&](const Sizes& position) { row.push_back(read_as(part, position, type)); });
       result_.set(flat++, reduce(row, type));
+    });
+  }
+
+  void scan() const {
+    const int dim = dim_of(node_, rank());
+    const DType type = is_float(node_.operand_type) ? DType::kF64 : node_.operand_type;
+    const bool adds = node_.op == Op::kCumsum;
+    Sizes kept = result_.sizes;
+    kept[dim] = 1;
+    for_each_position(kept, [&](Sizes position) {
+      for (Element total = adds ? Element() : Element{1, 1}; position[dim] < result_.sizes[dim]; ++position[dim]) {
+        total = apply_pointwise(adds ? Op::kAdd : Op::kMul, type, {total, read_as(operands_[0], position, type)});
+        write_element(result_.address(position), result_.dtype, total);
+      }
     });
   }
 

@@ -88,10 +88,10 @@ constexpr T shift_right(T a, T b) {
 }
 
 //@ philox
-// One word of the Philox4x32-10 stream with the key `seed`. Four neighbouring positions share their rounds.
-constexpr unsigned philox(unsigned long long seed, unsigned long long position) {
-  auto a = static_cast<unsigned>(position >> 2);
-  auto b = static_cast<unsigned>(position >> 34);
+// One word of the Philox4x32-10 stream with the key `seed`. The four words of a counter share their rounds.
+constexpr unsigned philox(unsigned long long seed, unsigned long long counter, unsigned word) {
+  auto a = static_cast<unsigned>(counter);
+  auto b = static_cast<unsigned>(counter >> 32);
   unsigned c = 0;
   unsigned d = 0;
 #ifdef __CUDA_ARCH__
@@ -105,9 +105,12 @@ constexpr unsigned philox(unsigned long long seed, unsigned long long position) 
     b = static_cast<unsigned>(second);
     d = static_cast<unsigned>(first);
   }
-  const unsigned even = position & 2 ? c : a;
-  const unsigned odd = position & 2 ? d : b;
-  return position & 1 ? odd : even;
+  const unsigned even = word & 2 ? c : a;
+  const unsigned odd = word & 2 ? d : b;
+  return word & 1 ? odd : even;
+}
+constexpr unsigned philox(unsigned long long seed, unsigned long long position) {
+  return philox(seed, position / 4, position % 4);
 }
 
 //@ max_nan

@@ -7,6 +7,7 @@
 
 #include "ir/in_place.h"
 #include "ir/inference.h"
+#include "ir/short_reductions.h"
 
 namespace fuser {
 namespace {
@@ -71,7 +72,8 @@ class Simplifier {
         mapped_(graph.size(), kNoNode),
         exposed_(graph.size()),
         escapes_(graph.size()),
-        readers_(graph.size()) {}
+        readers_(graph.size()),
+        unrolled_(find_short_reductions(graph)) {}
 
   Graph run() {
     const std::vector<bool> live = find_live();
@@ -224,6 +226,12 @@ class Simplifier {
       return new_.add(
           {Op::kCopy, {operands[0]}, {{Key::kStrides, to_numbers(old.layout.strides)}}, old.name, old.location});
     }
+    if (old.kind() == OpKind::kScan && old.type.shape[dim_of(old, old.type.rank())] == 1) {
+      Attributes attributes = {{Key::kDType, old.type.dtype}, {Key::kStrides, to_numbers(old.layout.strides)}};
+      return new_.add({Op::kCast, std::move(operands), std::move(attributes), old.name, old.location});
+    }
+    if (unrolled_[id])
+      return add_unrolled(new_, old, operands[0], [&](std::string name) { return unused(std::move(name)); });
     if (is_idle(id, operands)) return remove(id, Removal::Cause::kIdle, operands[0]);
     const bool pure = old.op != Op::kInput && old.op != Op::kStore && old.kind() != OpKind::kLibrary;
     if (!pure) return new_.add_copy(old, std::move(operands));
@@ -240,6 +248,7 @@ class Simplifier {
   std::vector<bool> exposed_;  // an output or an operand of a library call lies in this node's memory
   std::vector<bool> escapes_;  // an output lies there, or might: a library call can return a view of its operand
   std::vector<int> readers_;   // the operands of live operations that lie in this node's memory
+  std::vector<bool> unrolled_;
   absl::flat_hash_map<size_t, NodeId> seen_;  // by the hash of its spelling, or else the next free number
 };
 

@@ -30,6 +30,8 @@ class Cuda : public Target {
     check_cuda(
         driver().set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function.shared_bytes),
         what);
+    if (function.cluster > 1)
+      check_cuda(driver().set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), what);
     return kernel;
   }
 

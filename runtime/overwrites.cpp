@@ -11,7 +11,7 @@ namespace {
 
 struct Uses {
   int stores = 0;
-  std::vector<std::pair<size_t, const Stage*>> readers;  // a launch, and its stage
+  std::vector<std::pair<int, const Stage*>> readers;  // a launch, and its stage
 };
 
 // Whether a store covers each element once, after all else that its thread does at that point.
@@ -32,9 +32,11 @@ bool is_read_only_at(const Stage& stage, NodeId node, const Index& index) {
 }  // namespace
 
 std::vector<Overwrite> possible_overwrites(const Step& kernel) {
-  std::vector<std::pair<size_t, const Stage*>> stages;
+  std::vector<std::pair<int, const Stage*>> stages;
   for (const auto& plan : kernel.plans) {
-    for (size_t launch = 0; launch < plan->stages.size(); ++launch) stages.emplace_back(launch, &plan->stages[launch]);
+    for (int launch = 0; launch < plan->launches(); ++launch) {
+      for (const Stage& stage : plan->in_launch(launch)) stages.emplace_back(launch, &stage);
+    }
   }
   absl::flat_hash_map<NodeId, Uses> uses;
   for (const auto& [launch, stage] : stages) {

@@ -128,7 +128,15 @@ class Arranger {
     const bool finishes = std::ranges::any_of(body_.buffers, &Buffer::partial);
     const bool ordered = result_.work.ordered = body_.destination != kNoValue;
     if (lead_ != nullptr && points_ >= kLeastTiledPoints && !finishes && !ordered) crosser_ = leader(lead_->fast_axis);
-    result_.reduces_along = along_ && (*along_ != space_.all() || crosser_ == nullptr);
+    auto is_short = [&](const Traffic* traffic) {
+      return space_.extents[traffic->fast_axis].hint() <= kMostDenseLanes;
+    };
+    // Only the leader gets vectors of several whole short rows.
+    if (crosser_ != nullptr && is_short(crosser_) && !is_short(lead_)) {
+      std::swap(lead_, crosser_);
+      order = memory_order();
+    }
+    result_.reduces_along = along_ && (*along_ != space_.all() || crosser_ == nullptr || !body_.scanned.empty());
     AxisSet columns = space_.all();
     if (result_.reduces_along) {
       columns = *along_;
@@ -142,6 +150,7 @@ class Arranger {
       columns &= ~table_axes(order);
     }
     for (int axis : order) ((columns >> axis & 1) != 0 ? result_.columns : result_.rows).push_back(axis);
+    if (!body_.scanned.empty()) result_.columns = body_.scanned;
     result_.work.rows_fast = !order.empty() && !ordered && (columns >> order.back() & 1) == 0;
     const Axes& slow = result_.work.rows_fast ? result_.columns : result_.rows;
     if (crosser_ != nullptr && (slow.empty() || slow.back() != crosser_->fast_axis)) crosser_ = nullptr;
@@ -172,7 +181,8 @@ class Arranger {
 
   // Whether it is as wide as its vector allows.
   bool is_whole(const Traffic& traffic) const {
-    const Access access = plan(traffic, false);
+    const Access access = plan(traffic, true);
+    if (access.windowed && traffic.stride(traffic.fast_axis) == 1) return false;  // peeling serves that better
     return access.width > 1 &&
            (access.width == access.elements || access.width * size_of(traffic.buffer->dtype) == kVectorBytes);
   }
@@ -224,7 +234,7 @@ class Arranger {
       // A vector of several whole short rows.
       fast_lanes = static_cast<int>(fast.hint());
       slow_lanes = natural / std::gcd(natural, fast_lanes);
-      if (is_whole(*lead_)) return;
+      if (is_whole(*lead_) || plan(*lead_, false).width >= natural) return;
       slow_lanes = 1;
     }
     widen(fast_lanes, natural, fast, *lead_);
@@ -293,8 +303,8 @@ class Arranger {
           (traffic.axes >> fast.back() & 1) == 0)
         continue;
       const Access access = plan(traffic, true);
-      const bool copies =
-          access.tiled || (streamed && access.width * size >= kLeastCopyBytes && !traffic.buffer->partial);
+      const bool copies = access.tiled || (streamed && !access.windowed && access.width * size >= kLeastCopyBytes &&
+                                           !traffic.buffer->partial);
       if (copies && !traffic.is_store) work.stageable_bytes += size;
       if (access.tiled && traffic.is_store) work.tiled_bytes += size;
       if (access.shifted) ++work.shifted_loads;
@@ -312,9 +322,11 @@ class Arranger {
     for (size_t id = 0; id < phases.size(); ++id) {
       const Value& value = body_.values[id];
       for (ValueId needed : body_.needs(value)) phases[id] = std::max(phases[id], phases[needed]);
-      if (value.kind != Value::Kind::kReduce) continue;
+      if (value.kind != Value::Kind::kReduce && value.kind != Value::Kind::kScan) continue;
       if (result_.reduces_along) work.passes = std::max(work.passes, phases[id] + 1);
-      if (result_.reduces_along && value.reduced == columns) {
+      if (value.kind == Value::Kind::kScan) {
+        work.scan_words += value.state.words();
+      } else if (result_.reduces_along && value.reduced == columns) {
         ++phases[id];
         work.along_words += value.state.words();
       } else if (value.reduced == space_.all()) {

@@ -43,6 +43,8 @@ int Value::instructions() const {
     cost = 0;
   } else if (kind == Kind::kReduce) {
     cost = state.op == Op::kExp ? 7 : state.words() > 1 ? 6 : 1;
+  } else if (kind == Kind::kScan) {
+    cost = 3 * state.words();
   } else if (kind == Kind::kOperation) {
     cost = approximate ? (info(op).cost + 1) / 2 : info(op).cost;
   }

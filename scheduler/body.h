@@ -47,6 +47,7 @@ struct Value {
     kConvert,     // its operand, rounded or wrapped to `type`
     kOperation,
     kReduce,  // of its first operand; a second is the element's position for argmax and argmin, and else a factor
+    kScan,    // of its operand, up to and with each element of the row
   };
 
   Kind kind;
@@ -85,6 +86,7 @@ struct Body {
   // Of a scatter that keeps its order: its index, and the axes along which two points may write one element.
   ValueId destination = kNoValue;
   AxisSet ordered_axes = 0;
+  Axes scanned;  // the axes that scans run along, in order
 
   // Those of its operands and its mask.
   uint32_t operand_variables(const Value& value) const;

@@ -10,24 +10,9 @@ namespace {
 
 using Named = Rejection::Named;
 
-// A value that does not depend on the vector's lanes or the unrolled steps is computed once for about this many points.
-constexpr double kPointsPerThread = 8;
 constexpr int kMaxEstimatedPasses = 3;
 // The planner has ways with several passes that an estimate does not see, and can still give each pass a launch.
 constexpr double kPassesDoubt = 1.1;
-
-// The axis along which a write's neighbours in memory lie, as a set.
-AxisSet fastest_axis(const Graph& graph, const Space& space, const Anchor& write) {
-  const Node& node = graph[write.node];
-  int64_t after = 1;  // the elements of the dims after the fastest one
-  for (int dim = node.type.rank() - 1; dim >= 0 && (node.layout.strides[dim] != 1 || node.type.shape[dim] == 1); --dim)
-    after *= node.type.shape[dim].hint();
-  int64_t covered = 1;
-  for (auto axis = write.axes.rbegin(); axis != write.axes.rend(); ++axis) {
-    if ((covered *= space.extents[*axis].hint()) > after) return AxisSet{1} << *axis;
-  }
-  return 0;
-}
 
 class Merger {
  public:
@@ -45,6 +30,7 @@ class Merger {
                    .space = {unifier_.extents()},
                    .operations = first_.operations + second_.operations,
                    .code = first_.code + second_.code,
+                   .cat_parts = first_.cat_parts + second_.cat_parts,
                    .updates = first_.updates || second_.updates,
                    .written_bytes = first_.written_bytes + second_.written_bytes}};
     Summary& merged = fusion.merged;
@@ -152,12 +138,8 @@ class Merger {
       return other.count(set_of(reduction.axes)).hint() == points(own);
     };
     if (std::ranges::any_of(other.reductions, is_for_each_result)) return 1;
-    // Without reductions a thread has one vector, so a value that changes along that is computed for each point.
-    const Anchor& write =
-        *std::ranges::max_element(merged.space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
     const AxisSet axes = set_of(unifier_.translate(axes_in(own.space.all()), side));
-    const bool by_lane = merged.space.reductions.empty() && (axes & fastest_axis(graph_, merged.space, write)) != 0;
-    return by_lane ? growth : std::max(growth / kPointsPerThread, 1.0);
+    return times_computed(graph_, merged.space, axes) / static_cast<double>(points(own));
   }
 
   int passes(const Summary& merged) const {
@@ -210,11 +192,15 @@ class Merger {
     if (merged.space.reductions.empty()) return std::nullopt;
     const AxisSet all = merged.space.all();
     const AxisSet along = row_axes(graph_, merged.space);
+    const auto scan = std::ranges::find_if(
+        merged.space.reductions, [&](const Anchor& anchor) { return graph_[anchor.node].kind() == OpKind::kScan; });
     for (const Anchor& reduction : merged.space.reductions) {
       const AxisSet reduced = set_of(reduction.reduced);
-      if (reduction.domain() != all || (reduced != along && reduced != all && reduced != (all & ~along))) {
-        return Rejection{Reason::kReductionAxes, {Named{reduction.node}}};
-      }
+      // A scan's results exist only within one launch, so nothing beside it may take a second one.
+      const bool fits = scan != merged.space.reductions.end()
+                            ? reduction.reduced == scan->reduced
+                            : reduced == along || reduced == all || reduced == (all & ~along);
+      if (reduction.domain() != all || !fits) return Rejection{Reason::kReductionAxes, {Named{reduction.node}}};
     }
     return std::nullopt;
   }

@@ -141,12 +141,14 @@ class Model {
     const double per_point = work_.instructions + (columns.loops ? work_.repeated_instructions : 0) +
                              work_.narrow_accesses * kNarrowInstructions +
                              work_.scattered_accesses * kScatteredInstructions * reads_;
-    const double per_vector = lanes * columns.lanes * per_point + work_.shifted_loads * kShiftedInstructions +
+    const Team team = row_team(work_, mapping_);
+    const double scans = lanes * work_.scan_words * (levels(team.in_warp) + team.warps) * kMergeInstructions +
+                         (work_.scan_words > 0 && team.warps > 1 ? 2 * kBarrierInstructions / columns.steps : 0);
+    const double per_vector = lanes * columns.lanes * per_point + scans + work_.shifted_loads * kShiftedInstructions +
                               (work_.peeled && !columns.loops ? kPeelInstructions * passes_ : 0);
-    const double per_round =
-        vectors_ * per_vector + (turns_ * (columns.loops ? passes_ : 1) + 1) * kTurnInstructions +
-        lanes * work_.row_instructions +
-        meeting_instructions(row_team(work_, mapping_), cluster_, lanes, work_.along_words, barriers());
+    const double per_round = vectors_ * per_vector + (turns_ * (columns.loops ? passes_ : 1) + 1) * kTurnInstructions +
+                             lanes * work_.row_instructions +
+                             meeting_instructions(team, cluster_, lanes, work_.along_words, barriers());
     return rounds_ * per_round +
            vectors_ * meeting_instructions(column_team(work_, mapping_), 1, columns.lanes, work_.across_words, 1);
   }

@@ -14,7 +14,8 @@ constexpr int64_t kOrderGap = int64_t{1} << 36;
 
 Traits traits_of(const Graph& graph, NodeId id, bool in_kernel) {
   const Node& node = graph[id];
-  const bool anchored = node.kind() == OpKind::kReduction || node.kind() == OpKind::kScatter || node.op == Op::kBarrier;
+  const bool anchored = node.kind() == OpKind::kReduction || node.kind() == OpKind::kScan ||
+                        node.kind() == OpKind::kScatter || node.op == Op::kBarrier || node.operands.size() > kFewParts;
   // The copy of a read could come after the store that the original precedes.
   auto is_overwritten = [&](NodeId operand) {
     return graph[graph.base(operand)].op == Op::kInput && graph.store_into(graph.base(operand)) != kNoNode;

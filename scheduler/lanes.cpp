@@ -1,8 +1,66 @@
 #include "scheduler/lanes.h"
 
 #include <algorithm>
+#include <limits>
+#include <optional>
 
 namespace fuser {
+namespace {
+
+constexpr int kLeastWindowBytes = 4;  // of its words
+
+bool is_aligned(const Index& start, int width) {
+  auto fits = [&](const Index::Term& term) { return assume_multiple(term.coefficient, width); };
+  return assume_multiple(start.constant, width) && std::ranges::all_of(start.terms, fits);
+}
+
+// The value of an index that depends only on a lane, unless it takes data or a size that varies.
+std::optional<int64_t> at_lane(const IndexAlgebra& algebra, const Index& index, int lane) {
+  if (!index.constant.is_constant()) return std::nullopt;
+  int64_t sum = index.constant.hint();
+  for (const auto& [id, coefficient] : index.terms) {
+    const Atom& atom = algebra[id];
+    if (atom.kind == Atom::Kind::kData || !coefficient.is_constant() || !atom.divisor.is_constant())
+      return std::nullopt;
+    const bool divides = atom.kind == Atom::Kind::kQuotient;
+    const auto value = divides ? at_lane(algebra, atom.numerator, lane) : lane;
+    if (!value) return std::nullopt;
+    sum += coefficient.hint() * (divides ? floor_div(*value, atom.divisor).hint() : *value);
+  }
+  return sum;
+}
+
+// For lanes that lie at fixed places from an aligned address: strided, reversed, repeated, or off by a few elements.
+std::optional<Access> plan_window(const IndexAlgebra& algebra, const Buffer& buffer, const Index& address,
+                                  StageVariable lane, int lanes) {
+  const uint32_t bit = 1U << lane;
+  Access access{.lanes = bit, .width = kVectorBytes / size_of(buffer.dtype), .windowed = true};
+  (address.constant.is_constant() ? access.offset : access.start).constant = address.constant;
+  for (const Index::Term& term : address.terms)
+    (algebra[term.atom].variables == bit ? access.offset : access.start).terms.push_back(term);
+  if (access.offset.terms.empty() || (algebra.variables(access.start) & bit) != 0) return std::nullopt;
+  int64_t first = std::numeric_limits<int64_t>::max();
+  int64_t last = std::numeric_limits<int64_t>::min();
+  for (int number = 0; number < lanes; ++number) {
+    const auto place = at_lane(algebra, access.offset, number);
+    if (!place) return std::nullopt;
+    first = std::min(first, *place), last = std::max(last, *place);
+  }
+  if (last - first >= int64_t{lanes} * access.width) return std::nullopt;
+  // A word is then wholly inside the tensor, or wholly outside.
+  while (access.width > 1 && !(is_aligned(access.start, access.width) && assume_multiple(buffer.span, access.width)))
+    access.width /= 2;
+  first = floor_div(first, access.width).hint() * access.width;
+  const int64_t words = (last - first) / access.width + 1;
+  if (access.width == 1 || access.width * size_of(buffer.dtype) < kLeastWindowBytes || words > lanes)
+    return std::nullopt;
+  access.elements = static_cast<int>(words) * access.width;
+  access.start = access.start + first;
+  access.offset = access.offset + -first;
+  return access;
+}
+
+}  // namespace
 
 LaneBinder::LaneBinder(const IndexAlgebra& source, const Space& space, const Arrangement& arrangement)
     : source_(source) {
@@ -66,14 +124,10 @@ Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& 
   if ((access.lanes & kColumnLaneBit) != 0) access.start = access.start.without(kColumnLane);
   access.offset = address - access.start;
 
-  auto is_aligned = [&](int width) {
-    auto fits = [&](const Index::Term& term) { return assume_multiple(term.coefficient, width); };
-    return access.elements % width == 0 && assume_multiple(access.start.constant, width) &&
-           std::ranges::all_of(access.start.terms, fits);
-  };
   const bool whole = ((algebra.variables(access.start) | mask) & access.lanes) == 0;
   access.width = whole && buffer.aligned && !buffer.partial ? kVectorBytes / size_of(buffer.dtype) : 1;
-  while (access.width > 1 && !is_aligned(access.width)) access.width /= 2;
+  while (access.width > 1 && !(access.elements % access.width == 0 && is_aligned(access.start, access.width)))
+    access.width /= 2;
   return access.width > 1 ? access : Access{.start = address};
 }
 
@@ -81,6 +135,10 @@ Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& bu
                  uint32_t mask) {
   Access plain = plan_access(algebra, work, buffer, address, mask);
   if (plain.lanes != 0) return plain;
+  for (const auto& [lane, lanes] : {std::pair(kColumnLane, work.column_lanes), std::pair(kRowLane, work.row_lanes)}) {
+    if (lanes == 1 || !buffer.aligned || buffer.partial) continue;
+    if (auto window = plan_window(algebra, buffer, address, lane, lanes)) return *std::move(window);
+  }
   const StageVariable lane = address.coefficient(kColumnLane) == 1 ? kColumnLane : kRowLane;
   const int elements = lane == kColumnLane ? work.column_lanes : work.row_lanes;
   const int size = size_of(buffer.dtype);

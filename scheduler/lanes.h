@@ -31,7 +31,7 @@ class LaneBinder {
 // The widest vector access for `address`. `mask` has the variables of the condition that it is under.
 Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
                    uint32_t mask);
-// Likewise, or else shifted, for narrow elements that are adjacent and not aligned and so would be loaded one by one.
+// Likewise, or else windowed or shifted, for elements that are near each other and would be loaded one by one.
 Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
                  uint32_t mask);
 

@@ -9,6 +9,7 @@
 
 #include "ir/inference.h"
 #include "ir/tensor.h"
+#include "scheduler/exactness.h"
 
 namespace fuser {
 namespace {
@@ -25,7 +26,8 @@ class Lowering {
   }
 
   Body run() {
-    for (const Anchor& anchor : space_.reductions) reduce(anchor);
+    for (const Anchor& anchor : space_.reductions)
+      graph_[anchor.node].kind() == OpKind::kScan ? scan(anchor) : reduce(anchor);
     for (const Anchor& anchor : space_.writes) write(anchor);
     return std::move(body_);
   }
@@ -108,11 +110,18 @@ class Lowering {
     body_.stores.push_back({number, index, value, kNoValue, set_of(axes)});
   }
 
+  Index written_element(const Anchor& anchor) {
+    Index own = flat(anchor.axes);
+    if (rules_.stretches.empty()) return own;
+    const auto& [start, length, period] = rules_.stretches.at(anchor.node);
+    return own + body_.algebra.divide(own, length) * (period - length) + start;
+  }
+
   void write(const Anchor& anchor) {
     const Node& node = graph_[anchor.node];
     const bool scatters = node.kind() == OpKind::kScatter;
     if (scatters && !rules_.fills) return scatter(anchor);
-    const Place where = place(body_.algebra.unflatten(flat(anchor.axes), node.type.shape), kNoValue);
+    const Place where = place(body_.algebra.unflatten(written_element(anchor), node.type.shape), kNoValue);
     const bool is_store = node.op == Op::kStore;
     const NodeId target = is_store ? node.operands[0] : anchor.node;
     const ValueId value = at(is_store || scatters ? node.operands[is_store ? 1 : 0] : anchor.node, where, anchor.node);
@@ -184,15 +193,21 @@ class Lowering {
   }
 
   ValueId rounded(NodeId id, ValueId value) {
+    const DType type = graph_[id].type.dtype;
     const Kind kind = body_.values[value].kind;
-    const bool exact =
-        body_.values[value].type == graph_[id].type.dtype && kind != Kind::kOperation && kind != Kind::kReduce;
-    if (exact || !numerics(id).rounded) return value;
-    return body_.add({.kind = Kind::kConvert, .type = graph_[id].type.dtype, .node = id, .operands = {value}});
+    const bool is_computed = kind == Kind::kOperation || kind == Kind::kReduce || kind == Kind::kScan;
+    if (!numerics(id).rounded || (body_.values[value].type == type && !is_computed)) return value;
+    return add_conversion(value, type, id);
   }
 
   ValueId convert(ValueId value, DType type, NodeId node = kNoNode) {
-    if (body_.values[value].type == type) return value;
+    return body_.values[value].type == type ? value : add_conversion(value, type, node);
+  }
+
+  ValueId add_conversion(ValueId value, DType type, NodeId node) {
+    const bool only_renames = is_narrow_float(type) && arithmetic_type(body_.values[value].type) == DType::kF32 &&
+                              exactness_.is_exact(body_, value, type);
+    if (only_renames) return body_.values[value].type == type ? value : operation(node, Op::kCopy, type, {value});
     return body_.add({.kind = Kind::kConvert, .type = type, .node = node, .operands = {value}});
   }
 
@@ -392,6 +407,19 @@ class Lowering {
     reductions_[anchor.node] = body_.add(std::move(value));
   }
 
+  void scan(const Anchor& anchor) {
+    const Node& node = graph_[anchor.node];
+    const ValueId element = at(node.operands[0], place(operand_position(anchor), kNoValue), anchor.node);
+    body_.scanned = anchor.reduced;
+    reductions_[anchor.node] = body_.add({.kind = Kind::kScan,
+                                          .type = node.type.dtype,
+                                          .op = node.op,
+                                          .node = anchor.node,
+                                          .operands = {convert(element, node.operand_type)},
+                                          .index = flat(axes_in(space_.all())),
+                                          .state = {node.op == Op::kCumsum ? Op::kSum : Op::kProd, node.operand_type}});
+  }
+
   Position operand_position(const Anchor& anchor) {
     const Node& node = graph_[anchor.node];
     Extents kept = graph_[node.operands[0]].type.shape;
@@ -407,6 +435,7 @@ class Lowering {
   const Space& space_;
   const LoweringRules& rules_;
   Body body_;
+  Exactness exactness_;
   std::vector<Index> axes_;
   absl::flat_hash_map<AtomId, Index> stand_ins_;
   absl::node_hash_map<std::pair<Position, ValueId>, bool> places_;

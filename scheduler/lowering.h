@@ -14,6 +14,14 @@ namespace fuser {
 // For each sum of exp(x - amax(x)) that is to run beside its amax and not after it, the x.
 using OnlineSums = absl::flat_hash_map<NodeId, NodeId>;
 
+// The elements of a result that a piece of a kernel writes: `length` of every `period`, from `start` on.
+struct Stretch {
+  Extent start;
+  Extent length;
+  Extent period;
+};
+using Stretches = absl::flat_hash_map<NodeId, Stretch>;
+
 // Which nodes a body computes, and where it finds the rest.
 struct LoweringRules {
   std::span<const NodeId> members;  // sorted; any other node is loaded from its memory
@@ -26,6 +34,7 @@ struct LoweringRules {
   absl::flat_hash_map<NodeId, Buffer> finished;
   // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.
   absl::flat_hash_map<NodeId, Buffer> partial;
+  Stretches stretches;  // of all writes, if the space is that of a piece
 };
 
 // Computes the anchors of a space, with index maps folded into the loads. Atom number N is axis N.

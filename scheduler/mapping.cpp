@@ -15,7 +15,6 @@
 namespace fuser {
 namespace {
 
-constexpr int kMaxCluster = 8;
 constexpr int kLeastClusterColumns = 32;  // of each block
 constexpr int kLeastBlockThreads = 128;
 constexpr int kMaxBlockThreads = 1024;
@@ -91,7 +90,7 @@ class Search {
   void try_whole_rows(Mapping mapping) {
     const bool across = work_.across_words > 0;
     const bool widest = work_.rows_fast || mapping.rows.threads == 1;
-    for (int blocks = 1; blocks <= (gpu_.has_clusters() && widest ? kMaxCluster : 1); blocks *= 2) {
+    for (int blocks = 1; blocks <= (widest && work_.scan_words == 0 ? gpu_.largest_cluster() : 1); blocks *= 2) {
       const int64_t vectors = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * blocks);
       mapping.columns.blocks = blocks;
       mapping.clustered = blocks > 1;
@@ -198,17 +197,15 @@ class Search {
 // The layers of a model ask the same questions again and again.
 Mapping remembered_search(const Work& work, const Gpu& gpu) {
   constexpr size_t kMostRemembered = 4096;
-  const auto key =
-      std::tuple(work.rows, work.columns, work.row_lanes, work.column_lanes, work.rows_fast, work.peeled, work.passes,
-                 work.along_words, work.across_words, work.reduces_all, work.must_finish, work.element_bytes,
-                 work.streamed_bytes, work.stageable_bytes, work.row_bytes, work.narrow_accesses,
-                 work.scattered_accesses, work.read_bytes, work.written_bytes, work.instructions,
-                 work.repeated_instructions, work.row_instructions, work.tiled, work.tiled_bytes, work.table_bytes,
-                 work.shifted_loads, work.crossing_bytes, work.crossing_stores, work.run, work.runs_continue);
-  thread_local absl::flat_hash_map<std::decay_t<decltype(key)>, Mapping> answers;
+  struct Hash {
+    size_t operator()(const Work& key) const {
+      return absl::HashOf(key.rows, key.columns, key.read_bytes, key.written_bytes, key.instructions);
+    }
+  };
+  thread_local absl::flat_hash_map<Work, Mapping, Hash> answers;
   thread_local Gpu last_gpu{};
   if (gpu != last_gpu || answers.size() == kMostRemembered) answers.clear(), last_gpu = gpu;
-  const auto [answer, is_new] = answers.try_emplace(key);
+  const auto [answer, is_new] = answers.try_emplace(work);
   if (is_new) answer->second = Search(work, gpu).run();
   return answer->second;
 }

@@ -28,6 +28,7 @@ struct Work {
   int passes = 0;          // over a row, with reductions along it between them; 0 without such reductions
   int along_words = 0;     // of the states that reductions along the rows keep for each row
   int across_words = 0;    // and those across the rows, for each column
+  int scan_words = 0;      // and scans along the rows, for each point
   bool reduces_all = false;
   bool must_finish = false;    // its rows may not be split over blocks
   bool ordered = false;        // rows that write to one destination must run in order, in one warp
@@ -49,6 +50,8 @@ struct Work {
   double instructions = 0;           // for each point
   double repeated_instructions = 0;  // more, if no value stays in a register between the passes
   double row_instructions = 0;       // for each row, in each of its threads
+
+  friend bool operator==(const Work&, const Work&) = default;
 
   bool transposes() const { return row_lanes > 1 && column_lanes > 1; }
   // The columns that threads must cover.

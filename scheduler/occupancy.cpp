@@ -27,7 +27,7 @@ double registers(const Work& work, const Mapping& mapping) {
   const bool keeps = work.passes > 1 && !mapping.columns.loops;
   const double per_point = (keeps ? kKeptByteRegisters : kLoadedRegisters) * work.streamed_bytes +
                            kTableRegisters * work.table_bytes + kShiftedRegisters * work.shifted_loads +
-                           (keeps ? kKeptRegisters : 0);
+                           (keeps ? kKeptRegisters : 0) + work.scan_words;
   return kThreadRegisters + unrolled_points(mapping) * per_point +
          kAcrossRegisters * mapping.columns.lanes * mapping.columns.steps * work.across_words +
          mapping.rows.lanes * (kAlongRegisters * work.along_words + kRowRegisters * work.row_bytes);
@@ -58,7 +58,10 @@ int64_t shared_bytes(const Work& work, const Mapping& mapping) {
   const int64_t in_cluster = mapping.clustered ? mapping.rows.threads * mapping.columns.blocks.hint() : 0;
   const int64_t row_states = (along.warps > 1 || mapping.clustered ? threads / along.in_warp : 0) + in_cluster;
   const int64_t column_states = across.warps > 1 ? threads / across.in_warp : 0;
-  return (staged * mapping.staged_rows + int64_t{unrolled_points(mapping)} * work.tiled_bytes) * threads +
+  const int64_t scan_states =
+      along.warps > 1 ? int64_t{work.passes} * mapping.columns.steps * threads / along.in_warp : 0;
+  return 4 * scan_states * mapping.rows.lanes * work.scan_words +
+         (staged * mapping.staged_rows + int64_t{unrolled_points(mapping)} * work.tiled_bytes) * threads +
          4 * row_states * mapping.rows.lanes * work.along_words * (mapping.rows.loops ? 2 : 1) +
          4 * column_states * mapping.columns.lanes * work.across_words + kSmallBuffers;
 }

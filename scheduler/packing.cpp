@@ -13,30 +13,12 @@
 namespace fuser {
 namespace {
 
-// A launch takes 32,764 bytes of arguments.
-constexpr int kMaxArgumentWords = 4090;
 // Each form is code to compile, and the launch has the registers of the hungriest.
 constexpr int kMaxForms = 12;
 // So a kernel that takes this many times an idle one shares a launch only with its own form, or its direct neighbours.
 constexpr double kLongFactor = 10;
 // A kernel that writes more is long beside a launch, which is all that running it early would save.
 constexpr int64_t kMaxEarlyBytes = int64_t{16} << 20;
-
-// A bound on the arguments of any of a plan's launches: its tensors, scalars and constants, and a few sizes.
-int argument_words(const Plan& plan) {
-  constexpr int kSizes = 8;
-  int most = 0;
-  for (const Stage& stage : plan.stages) {
-    auto is_argument = [](const Value& value) {
-      return value.kind == Value::Kind::kHostScalar || value.kind == Value::Kind::kConstant;
-    };
-    const auto words = std::ssize(stage.body.buffers) * (stage.work.peeled ? 2 : 1) +
-                       std::ranges::count_if(stage.body.values, is_argument);
-    const bool flat = stage.work.rows == 1 && stage.work.passes == 0 && stage.work.columns.is_constant();
-    most = std::max(most, static_cast<int>(words) + (flat ? 2 : kSizes));
-  }
-  return most;
-}
 
 bool shares_launches(const Plan& plan) {
   return std::ranges::all_of(plan.stages, [](const Stage& stage) { return stage.mapping.shares_launches(); });
@@ -162,7 +144,7 @@ class Packer {
     launch_.longest = launch_.longest == kNoGroup ? id : longer(launch_.longest, id);
     if (is_hungry(*plans_[id])) launch_.hungry = id;
     launch_.plain_us += plain_us(id);
-    launch_.words += argument_words(*plans_[id]);
+    launch_.words += plans_[id]->argument_words();
   }
 
   void take_all(std::vector<GroupId>& ids) {
@@ -232,7 +214,7 @@ class Packer {
       if (!shares_launches(*plans_[side])) return own_launch(groups_, side);
     }
     const bool new_form = std::ranges::count(launch_.forms, entries_[id].form) == 0;
-    if (launch_.words + argument_words(*plans_[id]) > kMaxArgumentWords ||
+    if (launch_.words + plans_[id]->argument_words() > kMaxArgumentWords ||
         (new_form && launch_.forms.size() == kMaxForms))
       return Rejection{Reason::kForeachLimit, {std::ssize(launch_.members), std::ssize(launch_.forms)}};
     auto too_long = [&](GroupId other_code, double work_us) {
@@ -272,9 +254,12 @@ class Packer {
 
 uint64_t form_of(const Plan& plan) {
   absl::InlinedVector<int32_t, 256> words;
-  for (const Value& value : plan.stages.front().body.values) {
-    words.insert(words.end(), {static_cast<int>(value.kind), static_cast<int>(value.op), static_cast<int>(value.type)});
-    words.insert(words.end(), value.operands.begin(), value.operands.end());
+  for (const Stage& stage : plan.in_launch(0)) {
+    for (const Value& value : stage.body.values) {
+      words.insert(words.end(),
+                   {static_cast<int>(value.kind), static_cast<int>(value.op), static_cast<int>(value.type)});
+      words.insert(words.end(), value.operands.begin(), value.operands.end());
+    }
   }
   return XXH3_64bits(words.data(), words.size() * sizeof(int32_t));
 }

@@ -7,6 +7,7 @@
 #include "ir/inference.h"
 #include "scheduler/cost.h"
 #include "scheduler/lowering.h"
+#include "scheduler/pieces.h"
 #include "scheduler/stage.h"
 #include "scheduler/summary.h"
 
@@ -38,6 +39,7 @@ struct Strategy {
   bool chains = true;    // a launch uses the results of its own reductions where it can
   bool fills = false;    // as for space_of
   bool reloads = false;  // a launch loads what an earlier one wrote, and does not compute it again
+  Stretches stretches;   // as in LoweringRules
 };
 
 // Cuts a group into launches. Within one, reductions along the rows feed what follows them. Any other reduction, and
@@ -48,7 +50,11 @@ class Planner {
       : context_(context),
         graph_(context.graph),
         space_(space),
-        rules_{members, context.numerics, strategy.online, strategy.fills},
+        rules_{.members = members,
+               .numerics = context.numerics,
+               .online = strategy.online,
+               .fills = strategy.fills,
+               .stretches = strategy.stretches},
         chains_(strategy.chains),
         reloads_(strategy.reloads) {
     for (const Anchor& write : space.writes) pending_.push_back(&write);
@@ -181,15 +187,13 @@ class Planner {
   }
 
   Space space_for(const Selection& selection) const {
-    Space space;
-    for (int axis : axes_in(selection.domain)) space.extents.push_back(space_.extents[axis]);
+    Space space{space_.extents};
     for (const Anchor* write : selection.writes) space.writes.push_back(*write);
     for (size_t position = 0; position < space_.reductions.size(); ++position) {
       if ((selection.reductions & bit(position)) != 0) space.reductions.push_back(space_.reductions[position]);
     }
-    space.for_each_list([&](Axes& axes) {
-      for (uint8_t& axis : axes) axis = std::popcount(selection.domain & (bit(axis) - 1));
-    });
+    // What a finish reduces is replaced below.
+    space.keep(selection.domain);
     if (selection.parts == 0) return space;
     Axes parts;
     if (selection.parts != 1) {
@@ -225,7 +229,7 @@ class Planner {
     std::optional<AxisSet> along;
     if (selection.reductions != 0)
       along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
-    auto [arrangement, mapping] = map_stage(body, space, along, selection.parts != 0);
+    auto [arrangement, mapping] = map_stage(body, space, along, selection.parts != 0 || !body.scanned.empty());
     arrangement.work.row_lanes = mapping.rows.lanes;
     mapping.backwards = walks_backwards(mapping) && !mapping.clustered;
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
@@ -343,6 +347,25 @@ double plan_us(const Plan& plan, const Gpu& gpu) {
 
 }  // namespace
 
+int Plan::argument_words() const {
+  constexpr int kSizes = 8;
+  int most = 0;
+  for (const Stage& stage : stages) {
+    auto is_argument = [](const Value& value) {
+      return value.kind == Value::Kind::kHostScalar || value.kind == Value::Kind::kConstant;
+    };
+    auto takes_span = [](const Access& load) { return load.shifted || load.windowed; };
+    auto takes_offset = [](const StageStore& store) { return store.access.start.constant != 0; };
+    const bool flat = stage.work.rows == 1 && stage.work.passes == 0 && stage.work.columns.is_constant();
+    const auto words = std::ssize(stage.body.buffers) * (stage.work.peeled ? 2 : 1) +
+                       std::ranges::count_if(stage.body.values, is_argument) +
+                       std::ranges::count_if(stage.loads, takes_span) +
+                       std::ranges::count_if(stage.stores, takes_offset) + (flat ? 2 : kSizes);
+    most = in_pieces ? most + static_cast<int>(words) : std::max(most, static_cast<int>(words));
+  }
+  return most;
+}
+
 Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
   Strategy strategy;
   Plan best = Planner(context, members, space, strategy).run();
@@ -352,6 +375,12 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     plan.stages.push_back(std::move(best.stages.front()));
     plan.bytes += best.bytes;
     return plan;
+  }
+  if (space.reductions.empty()) {
+    auto plan_piece = [&](const Space& piece, const Stretches& stretches) {
+      return Planner(context, members, piece, {.stretches = stretches}).run();
+    };
+    return in_pieces_if_faster(context, members, space, std::move(best), plan_piece);
   }
   auto any_stage = [&](auto test) { return std::ranges::any_of(best.stages, test); };
   auto try_strategy = [&](const Strategy& other) {
@@ -365,6 +394,7 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     const Strategy online{.online = find_online_sums(context.graph, members, space)};
     if (!online.online.empty()) try_strategy(online);
   }
+  if (best.stages.front().work.scan_words > 0) return best;
   // Where a row is read in one order and written in another, a launch for each order may be faster.
   if (any_stage([](const Stage& stage) { return stage.work.passes > 1 && stage.work.scattered_accesses > 0; }))
     try_strategy({.online = strategy.online, .chains = false});

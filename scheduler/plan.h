@@ -31,6 +31,8 @@ struct Access {
   bool staged = false;   // a load that goes through shared memory
   bool shifted = false;  // a load of a vector that starts anywhere, from the aligned words around it
   bool tiled = false;    // an element of the block's flat tile
+  // A load of the aligned words that hold its lanes, in whatever order. A mask that differs by lane does not stop it.
+  bool windowed = false;
 };
 
 struct StageStore : Store {
@@ -62,11 +64,23 @@ struct Stage {
   std::vector<Partial> partials;
 };
 
+// A launch takes 32,764 bytes of arguments.
+constexpr int kMaxArgumentWords = 4090;
+
 // The launches of one group of nodes.
 struct Plan {
   std::vector<Stage> stages;
   std::vector<Extent> scratch_bytes;
   int64_t bytes = 0;
+  bool in_pieces = false;  // the stages share out one launch's points. Otherwise each is a launch.
+
+  int launches() const { return in_pieces ? 1 : static_cast<int>(stages.size()); }
+  std::span<const Stage> in_launch(int number) const {
+    if (number >= launches()) return {};
+    return in_pieces ? std::span(stages) : std::span(stages).subspan(number, 1);
+  }
+  // A bound on the arguments of any of its launches.
+  int argument_words() const;
 };
 
 struct PlanContext {

@@ -32,7 +32,7 @@ constexpr auto kReasons = std::to_array<ReasonInfo>({
      "neither iteration space contains the other ({} and {} points)", "give the two operations the same shape"},
     {Reason::kReductionAxes, "reduction-axes", kUnsupported, "the reductions do not fit one matrix of rows and columns",
      "{} does not run along the rows, across the rows or over all of the fused iteration space",
-     "reduce over the same dims, or over all the others"},
+     "reduce over the same dims, or over all the others; beside a scan, over its dim"},
     {Reason::kScatter, "scatter", kUnsupported, "a scatter shares a kernel only with what feeds it alone",
      "{} is a scatter, which shares a kernel only with pointwise work that feeds it alone",
      "do the pointwise work before the scatter, or gather instead"},

@@ -100,9 +100,7 @@ class ConeSearch {
     size_t best_size = 0;
     double best_saving = 0;
     const Gain gain = gain_without_value();
-    const double instruction_us =
-        arithmetic_us(static_cast<double>(own_.space.count(own_.space.all()).hint()), context_.gpu) *
-        kExposedArithmetic;
+    const double instruction_us = arithmetic_us(computing_points(), context_.gpu) * kExposedArithmetic;
     double left_us = gain.memory_us;
     open_.push_back(value_);
     while (!open_.empty() && std::ssize(cone) < kMaxRecomputed) {
@@ -130,6 +128,15 @@ class ConeSearch {
   };
 
   bool is_recomputable(NodeId id) const { return groups_.traits(id).recomputable && groups_.owner(id) != id_; }
+
+  // A part of a wide `cat` is computed only in its own piece of the kernel.
+  double computing_points() const {
+    const auto points = static_cast<double>(own_.space.count(own_.space.all()).hint());
+    const Node& reader = graph_[read_.reader];
+    if (reader.operands.size() <= kFewParts || !own_.space.reductions.empty()) return points;
+    return points * static_cast<double>(groups_.traits(value_).elements) /
+           static_cast<double>(reader.type.elements().hint());
+  }
 
   Gain gain_without_value() const {
     const Traits& traits = groups_.traits(value_);

@@ -11,6 +11,8 @@ namespace {
 
 // A reader of a tensor is paired with this many of the readers before it, so that a wide fan-out costs no more.
 constexpr int kSiblings = 2;
+// A kernel is short if it takes less than this many times an idle one.
+constexpr double kShortFactor = 2;
 
 // Each group with its producers, and with the readers before it of what it reads.
 std::vector<Pair> list_pairs(const Groups& groups, std::span<const GroupId> order) {
@@ -134,23 +136,32 @@ class Rounds {
     return candidates;
   }
 
-  // Each pair is checked again, as what has become of its two sides.
+  // Two short kernels wait until the end. They save a launch, and once merged may stand between two long ones.
   void merge(const std::vector<Pair>& candidates) {
     tell(&Observer::listed, candidates);
-    for (const Pair& listed : candidates) {
-      Pair pair{groups_.find(listed.first), groups_.find(listed.second), listed.names};
-      if (pair.first == pair.second) continue;
-      if (groups_.precedes(pair.second, pair.first)) std::swap(pair.first, pair.second);
-      auto outcome = evaluate(groups_, pair.first, pair.second, options_.force);
-      if (auto* fusion = std::get_if<Fusion>(&outcome)) {
-        pair.saving_us = fusion->saving_us;
-        groups_.merge(pair.first, pair.second, std::move(fusion->merged));
-        tell(&Observer::joined, Joining::kMerged, pair);
-      } else {
-        tell(&Observer::rejected, std::array{Refusal{pair, std::get<Rejection>(outcome)}});
-      }
-    }
+    auto is_short = [&](GroupId id) {
+      return groups_[groups_.find(id)].summary.predicted_us < kShortFactor * groups_.context().idle_us;
+    };
+    std::vector<const Pair*> waiting;
+    for (const Pair& pair : candidates)
+      is_short(pair.first) && is_short(pair.second) ? waiting.push_back(&pair) : try_merging(pair);
+    for (const Pair* pair : waiting) try_merging(*pair);
     count_ = groups_.alive();
+  }
+
+  // The pair is checked again, as what has become of its two sides.
+  void try_merging(const Pair& listed) {
+    Pair pair{groups_.find(listed.first), groups_.find(listed.second), listed.names};
+    if (pair.first == pair.second) return;
+    if (groups_.precedes(pair.second, pair.first)) std::swap(pair.first, pair.second);
+    auto outcome = evaluate(groups_, pair.first, pair.second, options_.force);
+    if (auto* fusion = std::get_if<Fusion>(&outcome)) {
+      pair.saving_us = fusion->saving_us;
+      groups_.merge(pair.first, pair.second, std::move(fusion->merged));
+      tell(&Observer::joined, Joining::kMerged, pair);
+    } else {
+      tell(&Observer::rejected, std::array{Refusal{pair, std::get<Rejection>(outcome)}});
+    }
   }
 
   void apply(GroupId id, std::optional<Recomputation> recomputation) {

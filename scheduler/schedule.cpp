@@ -38,19 +38,18 @@ std::string kernel_name(const Graph& graph, const Step& step) {
 
 // Packed plans fill the GPU together, so a launch takes as long as its slowest stage or as all of its traffic.
 double kernel_us(const Step& step, const Gpu& gpu) {
-  std::vector<double> slowest;
-  std::vector<double> traffic;
-  for (const auto& plan : step.plans) {
-    slowest.resize(std::max(slowest.size(), plan->stages.size()));
-    traffic.resize(slowest.size(), kLaunchUs);
-    for (size_t launch = 0; launch < plan->stages.size(); ++launch) {
-      const Stage& stage = plan->stages[launch];
-      slowest[launch] = std::max(slowest[launch], launch_us(stage.work, stage.mapping, gpu));
-      traffic[launch] += memory_us(stage.work.read_bytes + stage.work.written_bytes, gpu);
-    }
-  }
   double total = 0;
-  for (size_t launch = 0; launch < slowest.size(); ++launch) total += std::max(slowest[launch], traffic[launch]);
+  for (int launch = 0; launch < step.launches(); ++launch) {
+    double slowest = 0;
+    double traffic = kLaunchUs;
+    for (const auto& plan : step.plans) {
+      for (const Stage& stage : plan->in_launch(launch)) {
+        slowest = std::max(slowest, launch_us(stage.work, stage.mapping, gpu));
+        traffic += memory_us(stage.work.read_bytes + stage.work.written_bytes, gpu);
+      }
+    }
+    total += std::max(slowest, traffic);
+  }
   return total;
 }
 

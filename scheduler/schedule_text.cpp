@@ -94,9 +94,9 @@ std::string first_few(const std::vector<Item>& items, size_t count, Text text_of
 }  // namespace
 
 int Step::launches() const {
-  size_t most = 0;
-  for (const auto& plan : plans) most = std::max(most, plan->stages.size());
-  return static_cast<int>(most);
+  int most = 0;
+  for (const auto& plan : plans) most = std::max(most, plan->launches());
+  return most;
 }
 
 std::vector<std::string> names_of(const Graph& graph, const std::vector<NodeId>& nodes) {

@@ -35,9 +35,23 @@ void Space::split(int axis, Extent inner) {
   });
 }
 
+void Space::keep(AxisSet kept) {
+  Extents left;
+  for (int axis : axes_in(kept)) left.push_back(extents[axis]);
+  extents = std::move(left);
+  for_each_list([&](Axes& axes) {
+    Axes renumbered;
+    for (int axis : axes) {
+      if ((kept >> axis & 1) != 0) renumbered.push_back(std::popcount(kept & ((AxisSet{1} << axis) - 1)));
+    }
+    axes = std::move(renumbered);
+  });
+}
+
 Space space_of(const Graph& graph, NodeId id, bool fills) {
   const Node& node = graph[id];
-  const bool reduces = node.kind() == OpKind::kReduction;
+  const bool scans = node.kind() == OpKind::kScan;
+  const bool reduces = scans || node.kind() == OpKind::kReduction;
   const bool scatters = node.kind() == OpKind::kScatter && !fills;
   const TensorType& domain = reduces || scatters ? graph[node.operands[scatters ? 1 : 0]].type : node.type;
   const Dims reduced = reduces ? dims_of(node, domain.rank()) : Dims();
@@ -54,7 +68,7 @@ Space space_of(const Graph& graph, NodeId id, bool fills) {
     space.extents.back() = space.extents.back() * domain.shape[dim];
     previous = &list;
   }
-  space.writes.push_back({id, anchor.axes});
+  space.writes.push_back({id, scans ? axes_in(space.all()) : anchor.axes});
   if (reduces) space.reductions.push_back(anchor);
   return space;
 }

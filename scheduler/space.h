@@ -11,6 +11,8 @@
 namespace fuser {
 
 constexpr int kMaxAxes = 24;
+// With more parts, testing each of them at every point costs more than writing a `cat` out.
+constexpr int kFewParts = 8;
 
 // Axes of a kernel's iteration space, the slowest first. Read as digits, they give a row-major index into a tensor.
 using Axes = absl::InlinedVector<uint8_t, 16>;
@@ -19,12 +21,12 @@ using AxisSet = uint32_t;
 AxisSet set_of(const Axes& axes);
 Axes axes_in(AxisSet set);
 
-// A node that has a fixed place in the iteration space: it is written to memory, or it is a reduction. Every other
-// node of a kernel is computed at whichever element a reader asks for.
+// A node that has a fixed place in the iteration space: it is written to memory, or it is a reduction or a scan.
+// Every other node of a kernel is computed at whichever element a reader asks for.
 struct Anchor {
   NodeId node;
-  Axes axes;     // of its result
-  Axes reduced;  // of a reduction
+  Axes axes;     // of a write's result; those that a reduction or a scan does not run along
+  Axes reduced;  // those that it does
 
   AxisSet domain() const { return set_of(axes) | set_of(reduced); }
 };
@@ -33,12 +35,14 @@ struct Anchor {
 struct Space {
   Extents extents;  // of each axis; all are above 1
   absl::InlinedVector<Anchor, 1> writes;
-  std::vector<Anchor> reductions;
+  std::vector<Anchor> reductions;  // and scans
 
   AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
   Extent count(AxisSet set) const;
   // Makes `axis` count groups of `inner` elements, which a new last axis counts within.
   void split(int axis, Extent inner);
+  // Drops the other axes, and numbers these anew.
+  void keep(AxisSet kept);
 
   template <class Visit>
   void for_each_list(Visit visit) {

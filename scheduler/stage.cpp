@@ -84,10 +84,14 @@ class StageBinder {
       value.index = bind(value.index);
       if (value.kind == Value::Kind::kCondition)
         value.index = for_whole_vectors(bind.algebra(), value.index, stage_.work);
+      // Lanes with one counter share their rounds, which the compiler sees only if it has one spelling.
+      if (value.op == Op::kPhilox && body.values[value.operands[1]].kind == Value::Kind::kIndex)
+        value.index = bind.algebra().divide(body.values[value.operands[1]].index, 4);
       if (value.kind == Value::Kind::kReduce) value.reduced = reduced_variables(value.reduced);
       value.variables = bind.algebra().variables(value.index) | body.operand_variables(value);
       // Each row or column has a state of its own, whatever the operand depends on.
-      if (value.kind == Value::Kind::kReduce) value.variables = (kRowBits | kColumnBits) & ~value.reduced;
+      if (value.kind == Value::Kind::kReduce || value.kind == Value::Kind::kScan)
+        value.variables = (kRowBits | kColumnBits) & ~value.reduced;
       if (data[id] >= 0) bind.bind_data(data[id], value.variables);
     }
   }
@@ -134,7 +138,8 @@ class StageBinder {
       Access& access = stage_.loads[id];
       access.staged = access.tiled;
       if (access.tiled) point_room -= size_of(value.type);
-      if (value.kind != Value::Kind::kLoad || access.tiled || !stage_.body.needs(value).empty()) continue;
+      if (value.kind != Value::Kind::kLoad || access.tiled || access.windowed || !stage_.body.needs(value).empty())
+        continue;
       const Buffer& buffer = stage_.body.buffers[value.buffer];
       const int size = size_of(buffer.dtype);
       const bool by_point = (value.variables & kColumnBits) != 0;

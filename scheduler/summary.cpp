@@ -97,16 +97,32 @@ void keep_live(const Graph& graph, const Space& space, std::vector<NodeId>& memb
   members.assign(kept.rbegin(), kept.rend());
 }
 
+// The axis along which a write's neighbours in memory lie, as a set.
+AxisSet fastest_axis(const Graph& graph, const Space& space, const Anchor& write) {
+  const Node& node = graph[write.node];
+  int64_t after = 1;  // the elements of the dims after the fastest one
+  for (int dim = node.type.rank() - 1; dim >= 0 && (node.layout.strides[dim] != 1 || node.type.shape[dim] == 1); --dim)
+    after *= node.type.shape[dim].hint();
+  int64_t covered = 1;
+  for (auto axis = write.axes.rbegin(); axis != write.axes.rend(); ++axis) {
+    if ((covered *= space.extents[*axis].hint()) > after) return AxisSet{1} << *axis;
+  }
+  return 0;
+}
+
 // Reads in any other space than the summary's own are not aligned.
 void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
   const Body body = lower(graph, space, rules);
   for (const Value& value : body.values) {
-    const bool reduces = value.kind == Value::Kind::kReduce;
+    const bool reduces = value.kind == Value::Kind::kReduce || value.kind == Value::Kind::kScan;
     const int64_t points = space.count(value.variables | value.reduced).hint();
     if (value.kind == Value::Kind::kOperation || reduces) {
       summary.operations += value.node != kNoNode ? 1 : 0;
       summary.code += code_of(value.op);
-      summary.instructions += static_cast<double>(points) * info(value.op).cost;
+      summary.cat_parts += value.node != kNoNode && graph[value.node].op == Op::kCat ? 1 : 0;
+      const bool is_flat = space.reductions.empty() && scatter_of(graph, space) == kNoNode;
+      summary.instructions +=
+          (is_flat ? times_computed(graph, space, value.variables) : static_cast<double>(points)) * info(value.op).cost;
     }
     if (value.kind == Value::Kind::kHostScalar) {
       const auto reader = std::ranges::find_if(
@@ -124,7 +140,7 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
 
 void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
   summary.reads.clear();
-  summary.operations = summary.code = 0;
+  summary.operations = summary.code = summary.cat_parts = 0;
   summary.instructions = 0;
   trace_body(graph, summary.space, {.members = members}, summary);
   if (const NodeId scatter = scatter_of(graph, summary.space);
@@ -168,7 +184,9 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
     const AxisSet reduced = set_of(reduction.reduced);
     if (reduced == along) {
       if (work.along_words == 0) work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
-      work.along_words += graph[reduction.node].op == Op::kVar ? 3 : 1;
+      const bool scans = graph[reduction.node].kind() == OpKind::kScan;
+      (scans ? work.scan_words : work.along_words) += graph[reduction.node].op == Op::kVar ? 3 : 1;
+      work.must_finish |= scans;
     } else if (reduced == space.all()) {
       work.reduces_all = true;
     } else {
@@ -182,6 +200,10 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   work.written_bytes = static_cast<double>(summary.written_bytes);
   // Results in narrow floats get the short forms of functions.
   work.instructions = summary.instructions / static_cast<double>(points) * (widest == 2 ? 0.7 : 1);
+  // Only a kernel without reductions is cut into a piece for each part.
+  constexpr int kPartInstructions = 6;
+  if (!space.reductions.empty() && summary.cat_parts >= kFewParts)
+    work.instructions += kPartInstructions * summary.cat_parts;
   return work;
 }
 
@@ -238,7 +260,7 @@ Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
                   .written_bytes = node.type.bytes()};
   if (summary.kind == Step::Kind::kKernel) {
     summary.space = space_of(graph, id);
-    summary.passes = node.kind() == OpKind::kReduction ? 1 : 0;
+    summary.passes = summary.space.reductions.empty() ? 0 : 1;
     if (!summarize_plain(graph, id, summary)) trace_reads(graph, {&id, 1}, summary);
   } else {
     summary.space.writes.push_back({id});
@@ -260,6 +282,19 @@ void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gp
   for (const Anchor& write : summary.space.writes) summary.written_bytes += graph[write.node].type.bytes();
   trace_reads(graph, members, summary);
   summary.predicted_us = predict_us(graph, summary, gpu);
+}
+
+double times_computed(const Graph& graph, const Space& space, AxisSet axes) {
+  // A value that does not depend on the vector's lanes or the unrolled steps is computed once for about this many
+  // points.
+  constexpr double kPointsPerThread = 8;
+  const auto points = static_cast<double>(space.count(space.all()).hint());
+  if (axes == space.all()) return points;
+  // Without reductions a thread has one vector, so a value that changes along that is computed for each point.
+  const Anchor& write =
+      *std::ranges::max_element(space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
+  const bool by_lane = space.reductions.empty() && (axes & fastest_axis(graph, space, write)) != 0;
+  return by_lane ? points : std::max(points / kPointsPerThread, static_cast<double>(space.count(axes).hint()));
 }
 
 AxisSet row_axes(const Graph& graph, const Space& space) {

@@ -36,6 +36,7 @@ struct Summary {
   int operations = 1;
   int code = 0;          // instructions for one point, and at least 2 for each operation
   int passes = 0;        // as in Work
+  int cat_parts = 0;     // that a point chooses among
   bool updates = false;  // one of its writes may be a store or a scatter
   int64_t written_bytes = 0;
   double instructions = 0;  // in all
@@ -58,6 +59,9 @@ Summary summarize(const Graph& graph, NodeId node, const Gpu& gpu);
 // Works out a kernel's reads again, after its members or its writes have changed. `members` is sorted, and loses the
 // nodes that are no longer needed.
 void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary);
+
+// How often a kernel computes a value that changes along `axes`.
+double times_computed(const Graph& graph, const Space& space, AxisSet axes);
 
 // The axes along which a space's rows run: those of the reduction that has the fastest dim of its operand, or else of
 // the first that keeps an axis.

@@ -85,11 +85,12 @@ __noinline__ float far_cosine(float a) { return cos(a); }
 inline float cosine(float a) { return fabs(a) >= 105615.0f ? far_cosine(a) : cos(a); }
 
 //@ checked_index
+// The thread fails at its end, since a branch here would keep its loads from overlapping.
 template <class Index>
-inline Index checked_index(long long index, Index extent, bool wanted) {
-  if (index >= 0 && index < extent) return Index(index);
-  if (wanted) fail("an index is out of range");
-  return 0;
+inline Index checked_index(long long index, Index extent, bool wanted, bool& strayed) {
+  const bool inside = (unsigned long long)index < (unsigned long long)extent;
+  strayed |= wanted & !inside;
+  return inside ? Index(index) : 0;
 }
 
 //@ floor_quotient

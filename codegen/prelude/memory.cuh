@@ -114,6 +114,18 @@ inline Vector<T, N> load_part(const T* address, Index first, Index last, bool wa
   return vector;
 }
 
+//@ load_window
+// From an aligned `offset` in a tensor of `span` elements. Words outside the tensor are zero.
+template <int N, int kWidth, class Natural, class T>
+inline Vector<T, N> load_window(const T* tensor, Natural offset, Natural span, bool wanted = true) {
+  Vector<T, N> vector = {};
+#pragma unroll
+  for (int lane = 0; lane < N; lane += kWidth) {
+    if (wanted && offset + lane < span) read_chunk<kWidth>(vector, tensor + (offset + lane) - lane, lane);
+  }
+  return vector;
+}
+
 //@ Shifted
 // N narrow elements that start `bytes` into the aligned words around them. Shifting at each use lets loads overlap.
 template <class T, int N>

@@ -209,6 +209,51 @@ struct Team {
   }
 };
 
+//@ ScanTeam
+template <int kCount, int kStride, int kThreads>
+struct ScanTeam {
+  using Own = Seats<kCount, kStride, kThreads>;
+
+  // Merges into each element all that come before it in its row. `carried` has those of the earlier turns.
+  template <class State, int kSteps, int kRows, int kLanes>
+  static void run(State (&elements)[kSteps][kRows][kLanes], State (&carried)[kRows], unsigned char* shared = nullptr) {
+    State in_warp[kSteps * kRows], totals[kSteps * kRows];
+    auto total_of = [&](int vector, int warp) -> State& {
+      if constexpr (Own::kWarps == 1) return totals[vector];
+      else return ((State*)shared)[(vector * Own::kWarps + warp) * Own::kTeams + Own::number()];
+    };
+    const int own_warp = Own::rank() / Own::kInWarp;
+    if (Own::kWarps > 1) __syncthreads();
+#pragma unroll
+    for (int vector = 0; vector < kSteps * kRows; ++vector) {
+      State* lanes = elements[vector / kRows][vector % kRows];
+#pragma unroll
+      for (int lane = 1; lane < kLanes; ++lane) lanes[lane].merge(lanes[lane - 1]);
+      State total = lanes[kLanes - 1];
+#pragma unroll
+      for (int distance = kStride; distance < kStride * Own::kInWarp; distance *= 2) {
+        const State other = shuffled(total, distance);
+        if (threadIdx.x & distance) in_warp[vector].merge(other);
+        total.merge(other);
+      }
+      if (Own::kWarps == 1 || Own::rank() % Own::kInWarp == 0) total_of(vector, own_warp) = total;
+    }
+    if (Own::kWarps > 1) __syncthreads();
+#pragma unroll
+    for (int vector = 0; vector < kSteps * kRows; ++vector) {
+      State before;
+#pragma unroll 8
+      for (int warp = 0; warp < Own::kWarps; ++warp) {
+        if (warp == own_warp) before = carried[vector % kRows];
+        carried[vector % kRows].merge(total_of(vector, warp));
+      }
+      before.merge(in_warp[vector]);
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) elements[vector / kRows][vector % kRows][lane].merge(before);
+    }
+  }
+};
+
 //@ WideTeam
 // Each thread has several states. The threads share out the merging, and `read` the results after another barrier.
 template <int kCount, int kStride, int kThreads>

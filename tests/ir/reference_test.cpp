@@ -114,6 +114,8 @@ TEST(Reference, ReductionsAndIndexMaps) {
   expect_results(tensor_of(DType::kF64, {2, 3}, {1, 5, 3, 4, 2, 4}), tensor_of(DType::kI64, {2, 2}, {2, 0, 1, 1}),
                  {
                      {"sum(x, dims=[0])", "f64[3]", {5, 7, 7}},
+                     {"cumsum(x, dim=1)", "f64[2, 3]", {1, 6, 9, 4, 6, 10}},
+                     {"cumprod(x, dim=-2)", "f64[2, 3]", {1, 5, 3, 4, 10, 12}},
                      {"prod(x, dims=[-1], keepdim=true)", "f64[2, 1]", {15, 32}},
                      {"mean(x, dims=[0])", "f64[3]", {2.5, 3.5, 3.5}},
                      {"var(x, dims=[0])", "f64[3]", {4.5, 4.5, 0.5}},

@@ -47,9 +47,9 @@ def test_products_convolutions_and_attention_are_not_fallbacks(device):
     assert_matches_eager(fn, torch.randn(2, 3, 8, 8, device=device), torch.randn(4, 3, 3, 3, device=device) / 8)
 
 
-def test_a_cat_of_many_tensors_is_left_to_pytorch(device):
-    parts = [torch.randn(size, device=device) for size in range(2, 42)]
-    assert_matches_eager(lambda parts: torch.cat(parts) + 1, parts, falls_back=["aten.cat.default"])
+def test_a_cat_of_over_a_thousand_tensors_is_left_to_pytorch(device):
+    x = torch.randn(3, device=device)
+    assert_matches_eager(lambda x: torch.cat([x] * 1025) + 1, x, falls_back=["aten.cat.default"])
 
 
 def test_several_results_of_which_some_are_unused(device):

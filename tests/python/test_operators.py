@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import fuser
 from checks import assert_call_matches, assert_gradients_match, assert_matches_eager, compile_with_fuser, unfused
 
 aten = torch.ops.aten
@@ -232,3 +233,31 @@ def test_narrow_floats_are_rounded_once(name, device):
         return [result.bfloat16() for result in fn(*(operand.float() for operand in narrow))]
 
     assert_call_matches(compile_with_fuser(fn, **unfused(device)), in_float32, args)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_wide_cat_is_one_kernel(dynamic, device):
+    def fn(parts):
+        return torch.cat([part.relu() for part in parts], 1) + 1
+
+    compiled = compile_with_fuser(fn, dynamic=dynamic)
+    for batch in (4, 5):
+        assert_call_matches(compiled, fn, ([torch.randn(batch, 1 + n % 3, 8, device=device) for n in range(40)],))
+    assert [len(program.kernels) for program in fuser.programs()] == [1] * (1 if dynamic else 2)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((70001,), 0), ((2, 9000, 9), 1)])
+def test_few_long_scans_are_cut_into_chunks(shape, dim, device):
+    x = torch.randint(-9, 9, shape, device=device)
+    assert_matches_eager(lambda x: (x.cumsum(dim), (x | 1).cumprod(dim)), x)
+    assert len(fuser.programs()[0].kernels) > 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_division_by_a_number_has_eagers_bits(dtype, device):
+    def fn(x):
+        return x / 15, x / 0.7, x / 1e-40
+
+    x = torch.randn(10000, device=device, dtype=dtype)
+    assert_call_matches(compile_with_fuser(fn), fn, (x,), rtol=0, atol=0)

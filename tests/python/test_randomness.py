@@ -78,6 +78,16 @@ def test_dropout_and_its_gradient_use_one_mask(dynamic, device):
     assert not fallbacks()
 
 
+@pytest.mark.parametrize("p", [0.001, 0.1, 0.5])
+def test_neighbours_in_a_narrow_dropout_are_independent(p, device):
+    x = torch.ones(501, 399, dtype=torch.bfloat16, device=device)
+    dropped = compile_with_fuser(lambda x: F.dropout(x, p))(x).flatten() == 0
+    both = dropped[1:] & dropped[:-1]
+    for events, chance in ((dropped[::2], p), (dropped[1::2], p), (both[::2], p * p), (both[1::2], p * p)):
+        expected = chance * len(events)
+        assert abs(events.sum().item() - expected) < 5 * expected**0.5 + 1
+
+
 def test_equal_calls_in_training_draw_different_numbers(device):
     x = torch.ones(100, device=device, requires_grad=True)
     y = compile_with_fuser(lambda x: x * (torch.randn_like(x) - torch.randn_like(x)))(x)

@@ -44,7 +44,7 @@ COSTLIER = {
     "cross_entropy_with_grad": (2, 1),
     "qk_norm_rope": (3, 1),
     "batchnorm_relu_channels_last": (1, 1.52),
-    "grad_norm_gpt2": (2, 1),
+    "grad_norm_gpt2": (3, 1),
     "decode_rope": (1, 1.03),
     "unet_groupnorm_channels_last": (1, 1.52),
     "convnext_response_norm": (3, 1.57),

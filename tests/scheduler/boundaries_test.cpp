@@ -126,7 +126,8 @@ class Audit {
       case Reason::kShapeMismatch:
         return kernels && has_domain(from, number(0)) && has_domain(to, number(1));
       case Reason::kReductionAxes:
-        return kernels && is_step_of_named(Kind::kKernel) && graph_[named()].kind() == OpKind::kReduction;
+        return kernels && is_step_of_named(Kind::kKernel) &&
+               (graph_[named()].kind() == OpKind::kReduction || graph_[named()].kind() == OpKind::kScan);
       case Reason::kScatter:
         return kernels && is_step_of_named(Kind::kKernel) && graph_[named()].kind() == OpKind::kScatter;
       case Reason::kTooLarge:

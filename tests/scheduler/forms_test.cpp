@@ -63,6 +63,36 @@ constexpr std::string_view kScatter = R"(
   y = scatter_add(table, index, rows, dim=0, any_order={4})
   output(y))";
 
+constexpr std::string_view kScan = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  ids = input(i32[{0}, {1}], cuda:0)
+  running = cumsum(x, dim={2})
+  top = amax(running, dims=[{2}], keepdim=true)
+  y = sub(running, top)
+  odd = bitwise_or(ids, 1)
+  products = cumprod(odd, dim={2})
+  mixed = add(y, products)
+  output(running, products, mixed))";
+
+constexpr std::string_view kStencil = R"(
+  x = input(bf16[{0}, {1}], cuda:0)
+  even = slice(x, dim=1, step=2)
+  odd = slice(x, dim=1, start=1, step=2)
+  before = pad(odd, low=[0, 1], high=[0, -1], value=-inf)
+  pair = maximum(even, odd)
+  largest = maximum(pair, before)
+  y = flip(largest, dims=[1])
+  z = neg(y)
+  output(z))";
+
+constexpr std::string_view kCat = R"(
+  x = input(bf16[3, {0}, {1}], cuda:0)
+  w = input(bf16[3, 1, {1}], cuda:0)
+  changed = relu(x)
+  joined = cat(w, changed, w, x, w, w, x, w, changed, dim=1)
+  y = mul(joined, 3)
+  output(y))";
+
 struct Form {
   const char* name;
   std::string_view graph;
@@ -101,6 +131,11 @@ const std::vector<Form> kForms = {
     {"RowsAndColumnsInTiles", kGradient, 1500, 13, 1, [](const Stage& s) { return s.mapping.rows.loops && s.work.tiled; }},
     {"RowsAndColumnsInAClusterLoop", kGradient, 20, 4096, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.clustered; }},
     {"TransposeWithAReduction", kTranspose, 136, 200, 0, [](const Stage& s) { return s.work.crossing_bytes > 0 && s.work.reduces_all; }},
+    {"ScanInAWarp", kScan, 37, 50, 1, [](const Stage& s) { return s.work.scan_words > 1 && s.mapping.columns.threads <= 32; }},
+    {"ScanInALoop", kScan, 3, 9001, 1, [](const Stage& s) { return s.work.scan_words > 1 && s.work.peeled && s.mapping.columns.loops && s.mapping.columns.threads > 32; }},
+    {"ScanDownColumns", kScan, 700, 24, 0, [](const Stage& s) { return s.work.scan_words > 1 && s.mapping.rows.lanes > 1 && s.mapping.threads() > 32 * s.mapping.rows.threads; }},
+    {"Windows", kStencil, 33, 48, 1, [](const Stage& s) { return std::ranges::count(s.loads, true, &Access::windowed) == 3; }},
+    {"PieceOfACat", kCat, 5, 72, 1, [](const Stage& s) { return s.stores[0].index.constant != 0; }},
     {"OrderedScatter", kScatter, 300, 132, 0, [](const Stage& s) { return s.work.ordered; }},
     {"AtomicScatter", kScatter, 300, 20, 1, [](const Stage& s) { return !s.stores.empty() && s.stores[0].adds; }},
 };

@@ -26,6 +26,49 @@ Schedule example(const std::string& name) {
   return schedule_from(read_file(repository_path("examples/" + name + ".fuse")));
 }
 
+TEST(Fusion, AScanSharesAKernelWithReductionsAlongItsDim) {
+  const std::string scan = kMatrix + "y = exp(x)\nz = cumsum(y, dim=1)\n";
+  EXPECT_THAT(kernels_of(schedule_from(scan + "s = sum(y, dims=[1], keepdim=true)\nr = div(z, s)\noutput(r)")),
+              ElementsAre("y z s r"));
+  EXPECT_THAT(boundaries_of(schedule_from(scan + "s = sum(z, dims=[0])\noutput(s)")),
+              ElementsAre("z -> s: reduction-axes"));
+}
+
+TEST(Fusion, ASumOverCoordinatesSharesAKernelWithTheNextReduction) {
+  const Schedule schedule = schedule_from(R"(
+    points = input(f32[65536, 1, 3], cuda:0)
+    centres = input(f32[512, 3], cuda:0)
+    apart = sub(points, centres)
+    squares = mul(apart, apart)
+    distances = sum(squares, dims=[2])
+    nearest = argmin(distances, dims=[1])
+    output(nearest))");
+  ASSERT_THAT(schedule.steps, SizeIs(1));
+  EXPECT_EQ(schedule.steps[0].bytes, 12 * (65536 + 512) + 8 * 65536);
+}
+
+TEST(Fusion, ShortKernelsDoNotComeBetweenALossAndItsGradient) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(f32[4096, 32000], cuda:0)
+    weights = input(f32[4096, 1], cuda:0)
+    top = amax(x, dims=[1], keepdim=true)
+    below = sub(x, top)
+    power = exp(below)
+    total = sum(power, dims=[1], keepdim=true)
+    logged = log(total)
+    log_p = sub(below, logged)
+    losses = mul(logged, weights)
+    all = sum(losses)
+    count = sum(weights)
+    loss = div(all, count)
+    p = exp(log_p)
+    gradient = div(p, count)
+    output(loss, gradient))");
+  int64_t bytes = 0;
+  for (const Step& step : schedule.steps) bytes += step.bytes;
+  EXPECT_LT(bytes, 1.01 * 2 * 4 * 4096 * 32000);
+}
+
 TEST(Fusion, ADiamondIsOneKernel) {
   const Schedule schedule = schedule_from(kMatrix + R"(
     top = exp(x)

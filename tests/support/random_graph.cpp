@@ -102,6 +102,13 @@ void reduction(GraphDraft& draft, const Value& x) {
 
 void normalization(GraphDraft& draft, const Value& x) { reduce_over(draft, x, "[-1]", true); }
 
+void scan(GraphDraft& draft, const Value& x) {
+  const bool multiplies = draft.percent(25);
+  const bool near_one = multiplies && is_float(x.type.dtype);
+  const std::string operand = near_one ? draft.name(draft.add("fma({}, 0.0005, 1)", x.name)) : x.name;
+  draft.add("{}({}, dim={})", multiplies ? "cumprod" : "cumsum", operand, any_dim(draft, x));
+}
+
 // Merges two dims, splits one, or adds one.
 void reshape(GraphDraft& draft, const Value& x) {
   Extents shape = x.type.shape;
@@ -154,10 +161,11 @@ void pad(GraphDraft& draft, const Value& x) {
 void cat(GraphDraft& draft, const Value& x) {
   const int dim = any_dim(draft, x);
   std::vector<std::string> parts = {x.name};
-  for (int64_t count = draft.between(1, 3); count > 0; --count) {
+  const bool wide = draft.percent(25);
+  for (int64_t count = wide ? draft.between(8, 12) : draft.between(1, 3); count > 0; --count) {
     TensorType type = {draft.percent(90) ? x.type.dtype : draft.any_dtype(), x.type.shape};
     if (draft.percent(60)) type.shape[dim] = draft.between(0, 16);
-    parts.push_back(draft.name(draft.percent(30) ? draft.any_value() : draft.input(type, x.device)));
+    parts.push_back(draft.name(draft.percent(wide ? 0 : 30) ? draft.any_value() : draft.input(type, x.device)));
   }
   std::rotate(parts.begin(), parts.begin() + draft.between(0, 1), parts.end());
   draft.add("cat({}, dim={})", fmt::join(parts, ", "), dim);
@@ -238,8 +246,9 @@ auto any_step(GraphDraft& draft, Style style) {
   if (style != Style::kPointwise && draft.percent(style == Style::kLarge ? 10 : 30)) {
     if (draft.percent(10)) return draft.one_of({through_host, matrix_product, matrix_product});
     return draft.one_of(
-        {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, gather, scatter, generator});
+        {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, cat, gather, scatter, generator});
   }
+  if (style != Style::kPointwise && draft.percent(4)) return scan;
   if (style == Style::kLarge && draft.percent(45)) return draft.one_of({normalization, normalization, reduction});
   if (style == Style::kMixed && draft.percent(25)) return reduction;
   return draft.one_of({pointwise, pointwise, pointwise, pointwise, pointwise, pointwise, cast, store});

@@ -12,12 +12,14 @@ from fuser.lowering.devices import HOST
 from fuser.lowering.operators import strides_of
 from fuser.lowering.pointwise import scaled
 from fuser.lowering.rules import Result, aten, rule_with_result
-from fuser.lowering.scalars import Scalar, Size, UnsupportedError
+from fuser.lowering.scalars import Scalar, Size, UnsupportedError, ceil_divide
 from fuser.lowering.value import Operand, Value, apply, where, wide
 
+_RARE = 2**-6
 
-def _word(result: Result) -> Value:
-    """32 fresh bits for each element."""
+
+def _word(result: Result, parts: int = 1) -> Value:
+    """32 fresh bits for each element, or for each `parts` of them, which get an equal share."""
     builder, shape, strides = result.builder, result.shape, strides_of(result.example)
     if builder.settings.fallback_random:
         raise UnsupportedError("the option fallback_random is set")
@@ -25,9 +27,20 @@ def _word(result: Result) -> Value:
         raise UnsupportedError("it draws on the CPU")
     # Neighbours in memory share a round of Philox.
     order = sorted(range(len(shape)), key=lambda axis: -builder.scalars.usual(strides[axis]))
-    positions = builder.arange(math.prod(shape)).reshape([shape[axis] for axis in order])
-    positions = positions.permute([order.index(axis) for axis in range(len(shape))])
-    return apply("philox", builder.fresh_key(result.example.device), positions)
+    count = math.prod(shape)
+    words = ceil_divide(count, parts)
+
+    def spread(numbers: Value) -> Value:
+        if parts > 1:
+            numbers = numbers.expand((words, parts)).reshape([words * parts]).narrow(0, 0, count)
+        numbers = numbers.reshape([shape[axis] for axis in order])
+        return numbers.permute([order.index(axis) for axis in range(len(shape))])
+
+    word = apply("philox", builder.fresh_key(result.example.device), spread(builder.arange(words).unsqueeze(1)))
+    if parts == 1:
+        return word
+    width = 32 // parts
+    return apply("bitwise_and", apply("bitwise_right_shift", word, spread(builder.arange(parts)) * width), 2**width - 1)
 
 
 def _bits(result: Result, count: int) -> Value:
@@ -112,5 +125,10 @@ def bernoulli(result: Result, x: Value, p: Operand | None = None, generator: Non
 def dropout(result: Result, x: Value, p: Scalar, train: bool | None) -> tuple[Value, Value]:
     if train is False:
         return x, result.builder.full(result.shape, True, torch.bool)
-    kept = _unit(result) >= p
-    return x.widened() * kept * (0 if p == 1 else 1 / (1 - p)), kept
+    if not isinstance(p, int | float):
+        kept = _unit(result) >= p
+        return x.widened() * kept * (1 / (1 - p)), kept
+    # 16 bits are as exact as a narrow result, unless few elements are dropped or few are kept.
+    parts = 2 if result.dtype != wide(result.dtype) and _RARE <= p <= 1 - _RARE else 1
+    kept = _word(result, parts) >= round(p * 2 ** (32 // parts))
+    return x.widened() * (kept.to(wide(x.dtype)) * (0 if p == 1 else 1 / (1 - p))), kept

@@ -12,8 +12,7 @@ from fuser.lowering.value import Value, apply, where
 
 # Past any extent, and far enough from 2^63 for arithmetic.
 _FAR = 1 << 60
-# Each element of a cat tests every part. Past these, for parts of one element and of more, PyTorch's copy is faster.
-_MOST_NUMBERS, _MOST_PARTS = 1024, 32
+_MOST_PARTS = 1024  # of a cat: each is code to compile
 
 
 @view_rule(aten.alias, aten.detach, aten.lift_fresh, prims.view_of)
@@ -147,7 +146,7 @@ def cat(result: Result, parts: Sequence[Value], dim: int = 0) -> Value:
     parts = [part.to(result.dtype) for part in parts if 0 not in part.shape]
     if len(parts) <= 1:
         return parts[0] if parts else result.builder.full(result.shape, 0, result.dtype)
-    if len(parts) > (_MOST_NUMBERS if all(size == 1 for part in parts for size in part.shape) else _MOST_PARTS):
+    if len(parts) > _MOST_PARTS:
         raise UnsupportedError(f"it has {len(parts)} parts")
     return result.builder.add("cat", parts, result.shape, dim=parts[0].axis(dim))
 

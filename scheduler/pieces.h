@@ -1,0 +1,17 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "scheduler/lowering.h"
+#include "scheduler/plan.h"
+
+namespace fuser {
+
+using PiecePlanner = absl::FunctionRef<Plan(const Space&, const Stretches&)>;
+
+// Cuts a kernel without reductions where the parts of a `cat` meet, so that each block has one part and tests for no
+// other. Returns `whole` if that would not be faster.
+Plan in_pieces_if_faster(const PlanContext& context, std::span<const NodeId> members, const Space& space, Plan whole,
+                         PiecePlanner plan_piece);
+
+}  // namespace fuser
