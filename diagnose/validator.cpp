@@ -3,7 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <cstring>
+#include <ranges>
 
 #include "diagnose/non_finite.h"
 #include "diagnose/reproduction.h"
@@ -37,19 +37,15 @@ std::shared_ptr<const Subscriber> current_subscriber() {
   return subscriber_slot();
 }
 
-// A copy of the memory of `id`, which `node` describes at this call's dims. What the kernel never reads is zeros.
-Tensor download(const KernelRun& run, NodeId id, const Node& node) {
-  const bool is_used = std::ranges::binary_search(run.memory, id);
-  const Tensor remote{node.type.dtype, hints_of(node.type.shape), hints_of(node.layout.strides),
-                      is_used ? run.address(id) : nullptr};
-  Tensor copy = Tensor::allocate(remote.dtype, remote.sizes, remote.strides, remote.misalignment());
-  if (!is_used || copy.span_bytes() == 0) return copy;
-  if (node.device.is_host()) {
-    std::memcpy(copy.data, remote.data, copy.span_bytes());
-  } else {
-    run.target.copy(copy.data, remote.data, copy.span_bytes(), node.device, run.stream);
-  }
-  return copy;
+int64_t work_of(const Graph& graph) {
+  int64_t work = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) work += graph[id].type.elements().hint();
+  return work;
+}
+
+bool is_too_large_to_bound(const Graph& graph) {
+  return std::ranges::any_of(std::views::iota(0, graph.size()),
+                             [&](NodeId id) { return graph[id].type.elements().hint() > kMostBoundedElements; });
 }
 
 std::vector<Tensor> tensors_of(const Graph& graph, const Evaluation& evaluation) {
@@ -73,8 +69,58 @@ std::string how_to_repeat(absl::FunctionRef<std::string()> save) {
 struct Validator::Twins {
   std::weak_ptr<const Schedule> schedule;
   Program unfused;
-  std::once_flag widened;
-  std::optional<Program> wide;
+  std::once_flag screened;
+  std::optional<Screen> screen;
+};
+
+// What a kernel read and what it wrote. Copies on the GPU come to the host only if something there needs them.
+class Validator::Copies {
+ public:
+  // Launches the kernel.
+  Copies(const KernelRun& run, const KernelGraph& kernel, bool with_inputs, bool on_gpu) : run_(run), on_gpu_(on_gpu) {
+    const Graph& graph = kernel.graph;
+    auto input_now = [&](size_t position) { return copy(kernel.inputs[position], graph[graph.inputs()[position]]); };
+    inputs.resize(kernel.inputs.size());
+    for (size_t position = 0; position < inputs.size() && with_inputs; ++position)
+      inputs[position] = input_now(position);
+    run.launch();
+    actual.inputs = inputs;
+    for (NodeId id : graph.outputs()) actual.outputs.push_back(copy(kernel.outputs[actual.outputs.size()], graph[id]));
+    for (size_t position = 0; position < inputs.size(); ++position) {
+      if (graph.store_into(graph.inputs()[position]) != kNoNode) actual.inputs[position] = input_now(position);
+    }
+  }
+
+  void move_to_host() {
+    if (!std::exchange(on_gpu_, false)) return;
+    for (std::vector<Tensor>* list : {&inputs, &actual.inputs, &actual.outputs}) {
+      for (Tensor& tensor : *list) tensor = copy(tensor, false);
+    }
+  }
+
+  std::vector<Tensor> inputs;
+  Evaluation actual;
+
+ private:
+  Tensor copy(const Tensor& from, bool to_gpu) const {
+    const Device device = run_.step.device;
+    const Tensor to = to_gpu ? allocate_on_gpu(device, from.dtype, from.sizes, from.strides, from.misalignment())
+                             : Tensor::allocate(from.dtype, from.sizes, from.strides, from.misalignment());
+    if (from.data != nullptr && to.span_bytes() > 0)
+      run_.target.copy(to.data, from.data, to.span_bytes(), device, run_.stream);
+    return to;
+  }
+
+  // Of the memory of `id`, which `node` describes at this call's dims. What the kernel never reads is zeros.
+  Tensor copy(NodeId id, const Node& node) const {
+    const bool is_used = std::ranges::binary_search(run_.memory, id);
+    const Tensor memory{node.type.dtype, hints_of(node.type.shape), hints_of(node.layout.strides),
+                        is_used ? run_.address(id) : nullptr};
+    return is_used && node.device.is_host() ? memory.clone() : copy(memory, on_gpu_ && is_used);
+  }
+
+  const KernelRun& run_;
+  bool on_gpu_;
 };
 
 void set_comparison_callback(ComparisonCallback callback, bool run_fallback) {
@@ -107,37 +153,28 @@ std::shared_ptr<Validator::Twins> Validator::twins_of(const KernelRun& run, cons
   return twins_[&run.step] = std::shared_ptr<Twins>(new Twins{run.schedule, Program(graph, options)});
 }
 
-Comparison Validator::judge(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs,
-                            const Evaluation& actual) {
+void Validator::check(const KernelRun& run, const KernelGraph& kernel, Copies& copies) {
   const Graph& graph = kernel.graph;
-  const Precisions of_whole = needed_precisions(run.schedule->graph);
-  Precisions precisions;
-  for (NodeId id : kernel.nodes) precisions.push_back(of_whole[id]);
-  int64_t work = 0;
-  int64_t largest = 0;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    work += graph[id].type.elements().hint();
-    largest = std::max(largest, graph[id].type.elements().hint());
-  }
-  if (work <= options_.most_unscreened) return compare_with_reference(graph, inputs, actual, precisions);
-  const std::shared_ptr<Twins> twins = twins_of(run, graph);
-  std::call_once(twins->widened, [&] { twins->wide.emplace(in_double_precision(graph), twins->unfused.options()); });
-  Comparison screened = screen(graph, actual, run_on_host_tensors(twins->unfused, inputs, run.dims),
-                               run_on_host_tensors(*twins->wide, inputs, run.dims), precisions);
-  // The screen can be misled by a tie that rounding decides. The intervals cannot.
-  return screened.passed() || largest > kMostBoundedElements
-             ? screened
-             : compare_with_reference(graph, inputs, actual, precisions);
-}
-
-void Validator::check(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs,
-                      const Evaluation& actual) {
-  const Graph& graph = kernel.graph;
+  const std::vector<Tensor>& inputs = copies.inputs;
   auto repetition = [&](const char* flag) -> std::string {
     if (!options_.saves) return "";
     return "\n" + how_to_repeat([&] { return save_reproduction(graph, inputs, run.schedule->gpu) + flag; });
   };
-  const Comparison comparison = judge(run, kernel, inputs, actual);
+  const Precisions of_whole = needed_precisions(run.schedule->graph);
+  Precisions precisions;
+  for (NodeId id : kernel.nodes) precisions.push_back(of_whole[id]);
+  std::optional<Screening> screening;
+  if (work_of(graph) > options_.most_unscreened) {
+    const std::shared_ptr<Twins> twins = twins_of(run, graph);
+    std::call_once(twins->screened, [&] { twins->screen.emplace(twins->unfused); });
+    screening = twins->screen->run(inputs, run.dims, copies.actual, precisions);
+  }
+  const bool is_settled = screening && screening->comparison.passed() && (screening->finite || has_warned_);
+  if (!is_settled) copies.move_to_host();
+  // The screen can be misled by a tie that rounding decides. The intervals cannot.
+  const Comparison comparison = screening && (screening->comparison.passed() || is_too_large_to_bound(graph))
+                                    ? screening->comparison
+                                    : compare_with_reference(graph, inputs, copies.actual, precisions);
   FUSER_LOG(kCheck, kNormal, "checked", fmt::format("{} is {}", run.step.name, comparison.passed() ? "right" : "wrong"),
             {{"kernel", run.step.name}, {"passed", comparison.passed()}, {"elements", comparison.elements}});
   if (!comparison.passed()) {
@@ -145,8 +182,8 @@ void Validator::check(const KernelRun& run, const KernelGraph& kernel, std::span
                                  absl::StrJoin(comparison.mismatches, "\n  "), repetition(" --check")),
                      true);
   }
-  if (has_warned_) return;
-  const std::optional<std::string> origin = find_non_finite(graph, inputs, actual);
+  if (is_settled || has_warned_) return;
+  const std::optional<std::string> origin = find_non_finite(graph, inputs, copies.actual);
   if (!origin) return;
   const std::string finding =
       fmt::format("the kernel {} makes a NaN or an infinity out of finite inputs, as its operations would\n  {}{}",
@@ -170,28 +207,17 @@ void Validator::watch(const KernelRun& run) {
   const bool runs_fallback = subscriber != nullptr && subscriber->run_fallback;
   const KernelGraph kernel = kernel_graph(*run.schedule, run.step, run.dims, run.memory);
   const Graph& graph = kernel.graph;
-  auto input_now = [&](size_t position) {
-    return download(run, kernel.inputs[position], graph[graph.inputs()[position]]);
-  };
-
-  std::vector<Tensor> inputs(kernel.inputs.size());
-  for (size_t position = 0; position < inputs.size() && (runs_fallback || options_.check != Check::kOff); ++position)
-    inputs[position] = input_now(position);
-  run.launch();
-  Evaluation actual{.inputs = inputs};
-  for (NodeId id : graph.outputs())
-    actual.outputs.push_back(download(run, kernel.outputs[actual.outputs.size()], graph[id]));
-  for (size_t position = 0; position < inputs.size(); ++position) {
-    if (graph.store_into(graph.inputs()[position]) != kNoNode) actual.inputs[position] = input_now(position);
-  }
-
-  if (options_.check != Check::kOff) check(run, kernel, inputs, actual);
+  const bool checks = options_.check != Check::kOff;
+  const bool screens = checks && work_of(graph) > options_.most_unscreened;
+  Copies copies(run, kernel, runs_fallback || checks, screens && options_.executor == Executor::kCuda);
+  if (checks) check(run, kernel, copies);
   if (subscriber == nullptr) return;
-  KernelResults results{.fused = tensors_of(graph, actual),
+  copies.move_to_host();
+  KernelResults results{.fused = tensors_of(graph, copies.actual),
                         .graph_text = graph_text(graph),
                         .device = options_.executor == Executor::kCuda ? run.step.device : Device()};
   if (runs_fallback)
-    results.unfused = tensors_of(graph, run_on_host_tensors(twins_of(run, graph)->unfused, inputs, run.dims));
+    results.unfused = tensors_of(graph, run_on_host_tensors(twins_of(run, graph)->unfused, copies.inputs, run.dims));
   subscriber->callback(results);
 }
 

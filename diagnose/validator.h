@@ -69,11 +69,10 @@ class Validator : public KernelWatcher {
 
  private:
   struct Twins;
+  class Copies;
 
   std::shared_ptr<Twins> twins_of(const KernelRun& run, const Graph& graph);
-  Comparison judge(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs,
-                   const Evaluation& actual);
-  void check(const KernelRun& run, const KernelGraph& kernel, std::span<const Tensor> inputs, const Evaluation& actual);
+  void check(const KernelRun& run, const KernelGraph& kernel, Copies& copies);
 
   const ValidatorOptions options_;
   std::atomic<bool> has_warned_ = false;

@@ -7,6 +7,21 @@
 
 namespace fuser {
 
+Tensor allocate_on_gpu(Device device, DType dtype, const Sizes& sizes, const Sizes& strides, int64_t offset) {
+  Tensor tensor{dtype, sizes, strides};
+  const DeviceScope scope(device);
+  CUdeviceptr address = 0;
+  const int64_t skipped = offset * size_of(dtype);
+  check_cuda(driver().allocate(&address, std::max<int64_t>(skipped + tensor.span_bytes(), 1)), "allocating a tensor");
+  tensor.data = reinterpret_cast<std::byte*>(address + skipped);  // NOLINT(performance-no-int-to-ptr)
+  tensor.owner.reset(tensor.data, [address, device](std::byte*) {
+    const DeviceScope owner(device);
+    driver().synchronize(nullptr);
+    driver().free(address);
+  });
+  return tensor;
+}
+
 PlainCaller::PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims, Memory memory)
     : program_(program), dims_(dims.begin(), dims.end()), memory_(memory) {
   const Graph& graph = program.graph();
@@ -26,18 +41,7 @@ PlainCaller::Held PlainCaller::make(DType dtype, const Sizes& sizes, const Sizes
     std::fill_n(tensor.data, tensor.span_bytes(), std::byte{0xff});
     return {tensor};
   }
-  Tensor tensor{dtype, sizes, strides};
-  const DeviceScope scope(device);
-  CUdeviceptr address = 0;
-  const int64_t skipped = offset * size_of(dtype);
-  check_cuda(driver().allocate(&address, std::max<int64_t>(skipped + tensor.span_bytes(), 1)), "allocating a tensor");
-  tensor.data = reinterpret_cast<std::byte*>(address + skipped);  // NOLINT(performance-no-int-to-ptr)
-  tensor.owner.reset(tensor.data, [address, device](std::byte*) {
-    const DeviceScope owner(device);
-    driver().synchronize(nullptr);
-    driver().free(address);
-  });
-  return {tensor, device};
+  return {allocate_on_gpu(device, dtype, sizes, strides, offset), device};
 }
 
 PlainCaller::Held PlainCaller::view(const Placed& placed) const {
@@ -108,11 +112,24 @@ void PlainCaller::run() {
   expect(program_.run(arguments, *this, dims_), "inputs in memory of their own do not overlap");
 }
 
-Evaluation PlainCaller::results() {
-  Evaluation results;
-  for (const Held& output : outputs_) results.outputs.push_back(download(output));
+std::vector<Tensor> PlainCaller::outputs() const {
+  std::vector<Tensor> outputs;
+  std::ranges::transform(outputs_, std::back_inserter(outputs), download);
+  return outputs;
+}
+
+Evaluation PlainCaller::results() const {
+  Evaluation results{.outputs = outputs()};
   for (size_t input = 0; input < program_.graph().inputs().size(); ++input)
     results.inputs.push_back(download(slots_[input]));
+  return results;
+}
+
+Evaluation PlainCaller::results_in_place() const {
+  Evaluation results;
+  for (const Held& output : outputs_) results.outputs.push_back(output.tensor);
+  for (size_t input = 0; input < program_.graph().inputs().size(); ++input)
+    results.inputs.push_back(slots_[input].tensor);
   return results;
 }
 

@@ -8,6 +8,9 @@
 
 namespace fuser {
 
+// Like Tensor::allocate, but uninitialized and in a GPU's memory, so that the host cannot read it.
+Tensor allocate_on_gpu(Device device, DType dtype, const Sizes& sizes, const Sizes& strides, int64_t offset = 0);
+
 // A caller with memory of its own, on the default stream. Library calls go to `call_builtin_library`.
 class PlainCaller : public Caller {
  public:
@@ -17,13 +20,16 @@ class PlainCaller : public Caller {
     kDonated,  // that of the inputs too
   };
 
-  // Copies the inputs with their misalignment, to the GPU under the cuda executor.
+  // Copies the inputs with their misalignment, to the GPU under the cuda executor. They may be there already.
   PlainCaller(Program& program, std::span<const Tensor> inputs, std::span<const int64_t> dims,
               Memory memory = Memory::kKept);
 
   void run();
   // On the host.
-  Evaluation results();
+  Evaluation results() const;
+  std::vector<Tensor> outputs() const;
+  // Where the program left them.
+  Evaluation results_in_place() const;
 
   void begin(int slots) override;
   void* stream(Device /*device*/) override { return nullptr; }

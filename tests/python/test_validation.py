@@ -93,3 +93,15 @@ def test_the_check_screens_a_large_kernel_on_the_gpu(monkeypatch, log):
     compile_with_fuser(lambda x: x.softmax(-1))(torch.randn(2048, 2048, dtype=torch.bfloat16, device="cuda"))
     assert "is right" in read()
     assert "elements are wrong" not in read()
+
+
+@pytest.mark.gpu
+def test_a_large_kernel_that_makes_a_nan_is_named_and_saved(monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSER_CHECK", "finite")
+    monkeypatch.setenv("FUSER_CHECK_DIR", str(tmp_path))
+    x = torch.ones(2048, 2048, device="cuda")
+    x[5, 7] = -1
+    with pytest.raises(fuser.CheckError, match=r"is nan at \[5, 7\]"):
+        compile_with_fuser(lambda x: x.mul_(2).log())(x)
+    (saved,) = fuser.load_tensors(next(tmp_path.glob("*/inputs.safetensors"))).values()
+    assert saved[5, 7] == -1
