@@ -17,39 +17,45 @@ namespace {
 constexpr double kInstructionsPerClock = 128;
 constexpr double kMultiprocessorBytesPerClock = 64;
 constexpr double kMemoryEfficiency = 0.93;
-constexpr double kIssueEfficiency = 0.87;
+constexpr double kIssueEfficiency = 0.89;
 
 // Instructions of one thread.
-constexpr double kTurnInstructions = 8.5;
-constexpr double kPeelInstructions = 19.0;
-constexpr double kNarrowInstructions = 3.6;
-constexpr double kScatteredInstructions = 70.0;
+constexpr double kTurnInstructions = 15.0;
+constexpr double kPeelInstructions = 23.0;
+constexpr double kNarrowInstructions = 4.9;
+constexpr double kScatteredInstructions = 71.0;
 constexpr double kShiftedInstructions = 62.0;
-constexpr double kMergeInstructions = 3.2;  // for each word of a state
-constexpr double kSendInstructions = 26.0;  // for each word and each block of a cluster
-constexpr double kBarrierInstructions = 53.0;
-constexpr double kSpillCost = 4.8;
+constexpr double kMergeInstructions = 3.3;  // for each word of a state
+constexpr double kSendInstructions = 24.0;  // for each word and each block of a cluster
+constexpr double kBarrierInstructions = 44.0;
+constexpr double kSpillCost = 4.9;
 
 // Clocks for which a block waits.
-constexpr double kMemoryClocks = 1000.0;
-constexpr double kTableClocks = 870.0;
-constexpr double kBlockClocks = 1100.0;
-constexpr double kClusterClocks = 1400.0;
+constexpr double kMemoryClocks = 930.0;
+constexpr double kTableClocks = 570.0;
+constexpr double kBlockClocks = 1200.0;
+constexpr double kClusterClocks = 1000.0;
 constexpr double kInstructionClocks = 2.7;
 constexpr double kDispatchClocks = 320.0;  // between the starts of two blocks on a multiprocessor
 
 // Shares of the time that are lost.
-constexpr double kImbalanceShare = 0.4;   // of what the busiest multiprocessor has above the mean
-constexpr double kWaveShare = 0.068;      // in a single wave, where the faster multiprocessors end up idle
-constexpr double kClusterShare = 0.027;   // for each doubling of a cluster, with no other block to fill its waits
-constexpr double kHeldShare = 0.024;      // and more if its rows wait in registers
-constexpr double kBarrierShare = 0.0051;  // likewise for a barrier in each round
-constexpr double kPrefetchShare = 0.025;  // for each shelf that is fetched ahead
-constexpr double kUnrollShare = 0.0043;   // for each step
-constexpr double kStripShare = 0.03;      // with several passes over strips as narrow as a sector
-constexpr double kLockstepShare = 0.11;   // of the first wave, whose blocks all compute at the same time
+constexpr double kImbalanceShare = 0.38;  // of what the busiest multiprocessor has above the mean
+constexpr double kWaveShare = 0.062;      // in a single wave, where the faster multiprocessors end up idle
+constexpr double kClusterShare = 0.044;   // for each doubling of a cluster, with no other block to fill its waits
+constexpr double kHeldShare = 0.031;      // and more if its rows wait in registers
+constexpr double kRoundShare = 0.016;     // or meet in each round of a loop
+constexpr double kWidestShare = 0.027;    // in a cluster that takes a whole group of multiprocessors
+constexpr double kLoneShare = 0.047;      // of a block that has no other beside it, and does not fetch ahead
+constexpr double kStepShare = 0.007;      // for each step of a loop along the row with several passes
+constexpr double kBarrierShare = 0.0092;  // likewise for a barrier in each round
+constexpr double kPrefetchShare = 0.024;  // for each shelf that is fetched ahead
+constexpr double kUnrollShare = 0.0036;   // for each step
+constexpr double kStripShare = 0.037;     // with several passes over strips as narrow as a sector
+constexpr double kLockstepShare = 0.1;    // of the first wave, whose blocks all compute at the same time
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
-constexpr double kExposedWarps = 2.7;
+constexpr double kExposedWarps = 2.1;
+
+constexpr int kPortableCluster = 8;
 
 int levels(int64_t count) { return std::countr_zero<uint64_t>(count); }
 
@@ -128,7 +134,11 @@ class Model {
                    kPrefetchShare * std::max(mapping_.staged_rows - 1, 0);
     if (mapping_.rows.loops && row_team(work_, mapping_).warps > 1)
       share += kBarrierShare * levels(columns.threads) / resident;
+    if (cluster_ > kPortableCluster) share += kWidestShare;
+    if (mapping_.rows.loops) share += kRoundShare * levels(cluster_) * levels(cluster_);
     if (passes_ == 1) return share;
+    if (resident == 1 && mapping_.staged_rows < 2) share += kLoneShare;
+    if (columns.loops) share += kStepShare * columns.steps;
     if (cluster_ > 1 && !columns.loops && !mapping_.rows.loops) share += kHeldShare * levels(cluster_);
     if (work_.rows_fast)
       share += kStripShare * kSectorBytes / static_cast<double>(mapping_.rows.tile() * work_.element_bytes);

@@ -10,14 +10,14 @@ constexpr int kReservedSharedBytes = 1024;
 // Registers, fitted to what NVRTC takes: for the thread, for each byte that it loads, for each point that it keeps
 // between passes, and for each word of a state.
 constexpr double kThreadRegisters = 17.0;
-constexpr double kLoadedRegisters = 0.2;
-constexpr double kTableRegisters = 0.099;
-constexpr double kRowRegisters = 0.16;
-constexpr double kShiftedRegisters = 0.55;
-constexpr double kKeptRegisters = 0.41;
-constexpr double kKeptByteRegisters = 0.22;
+constexpr double kLoadedRegisters = 0.21;
+constexpr double kTableRegisters = 0.097;
+constexpr double kRowRegisters = 0.15;
+constexpr double kShiftedRegisters = 0.52;
+constexpr double kKeptRegisters = 0.39;
+constexpr double kKeptByteRegisters = 0.23;
 constexpr double kAcrossRegisters = 2.0;
-constexpr double kAlongRegisters = 0.82;
+constexpr double kAlongRegisters = 0.72;
 
 int unrolled_points(const Mapping& mapping) {
   return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;
