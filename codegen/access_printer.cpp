@@ -78,18 +78,12 @@ std::string AccessPrinter::extents(uint32_t variables) const {
   return text;
 }
 
-std::string AccessPrinter::address(int buffer, const Access& access) {
-  const std::string pointer = fmt::format("in_global({})", values_.pointer(buffer));
-  return access.start == Index() ? pointer : fmt::format("{} + ({})", pointer, values_.index(access.start));
-}
-
-// Pieces of a kernel that differ only in where they write then share their code.
-std::string AccessPrinter::store_address(const StageStore& store) {
-  Access access = store.access;
-  const Extent offset = std::exchange(access.start.constant, 0);
-  if (offset == 0) return address(store.buffer, access);
-  return fmt::format("in_global({}) + ({} + {})", values_.pointer(store.buffer), values_.index(access.start),
-                     values_.size(fmt::format("offset{}", &store - stage_.stores.data()), offset));
+// With the offset as a slot, bodies that differ only in where they start share their code.
+std::string AccessPrinter::address(int buffer, const Access& access, const std::string& slot) {
+  std::string pointer = fmt::format("in_global({})", values_.pointer(buffer));
+  if (access.start == Index()) return pointer;
+  const std::string offset = access.start.constant == 0 ? "" : " + " + values_.size(slot, access.start.constant);
+  return fmt::format("{} + ({}{})", pointer, values_.index({0, access.start.terms}), offset);
 }
 
 std::string AccessPrinter::wanted(const Access& access, uint32_t variables, ValueId mask) {
@@ -199,7 +193,8 @@ void AccessPrinter::start_copies(bool by_column) {
       const Value& value = body_.values[id];
       const auto bounds = readable_bounds(id);
       draft_.line("stage<{}, {}>({}, {}, {}{});", access.elements, access.width, staging_slot(id),
-                  address(value.buffer, access), bounds ? bounds->second : std::to_string(access.elements),
+                  address(value.buffer, access, fmt::format("offset{}", id)),
+                  bounds ? bounds->second : std::to_string(access.elements),
                   as_argument(wanted(access, value.variables, kNoValue)));
     }
   });
@@ -249,7 +244,8 @@ void AccessPrinter::issue_load(ValueId id) {
     return draft_.line("{} = {}(in_global({}), {}, {}{});", target, function, values_.pointer(value.buffer),
                        values_.index(access.start), span(id), as_argument(condition));
   }
-  const std::string source = access.tiled ? load_tile(id) + kInTile : address(value.buffer, access);
+  const std::string source =
+      access.tiled ? load_tile(id) + kInTile : address(value.buffer, access, fmt::format("offset{}", id));
   if (body_.buffers[value.buffer].partial)
     return draft_.line("if ({}) {} = *({});", as_condition(condition), target, source);
   if (const auto bounds = readable_bounds(id)) {
@@ -292,7 +288,9 @@ void AccessPrinter::finish_store(const StageStore& store, const std::string& val
   const Access& access = store.access;
   std::string condition = wanted(access, store.once_per_row ? kRowBits : kRowBits | kColumnBits, store.mask);
   if (store.once_per_row) condition += " && leads_row";
-  const std::string target = access.tiled ? store_tile(store) + kInTile : store_address(store);
+  const std::string target =
+      access.tiled ? store_tile(store) + kInTile
+                   : address(store.buffer, access, fmt::format("store_offset{}", &store - stage_.stores.data()));
   if (store.adds) return draft_.line("if ({}) add_atomically({}, {}[0]);", as_condition(condition), target, values);
   if (const auto bounds = lane_bounds(access)) {
     return draft_.line("store_part<{}>({}, {}, {}, {}{});", access.width, target, values, bounds->first, bounds->second,

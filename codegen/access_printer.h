@@ -36,8 +36,7 @@ class AccessPrinter {
   void store(std::span<const StageStore* const> stores, uint32_t variables, const std::function<void()>& print_lane);
 
  private:
-  std::string address(int buffer, const Access& access);
-  std::string store_address(const StageStore& store);
+  std::string address(int buffer, const Access& access, const std::string& slot);
   std::string wanted(const Access& access, uint32_t variables, ValueId mask);
   // "first, last" of the lanes that may be touched, unless that is all of them.
   std::optional<std::pair<std::string, std::string>> lane_bounds(const Access& access) const;

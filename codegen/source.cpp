@@ -121,6 +121,7 @@ LaunchSource generate_launch(const Schedule& schedule, const Step& step, int num
                       .cluster = mapping.clustered ? static_cast<int>(mapping.columns.blocks.hint()) : 1,
                       .overlaps = schedule.gpu.has_clusters()};
   list_arguments(forms, launch);
+  expect(launch.arguments.size() <= kMaxArgumentWords, "a launch has room for its arguments");
   const std::string anonymous = launch_text(forms, launch, false);
   launch.source = prelude_for(anonymous) + "\n";
   launch.key = hash_text(launch.source + anonymous);

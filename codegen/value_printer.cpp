@@ -229,8 +229,8 @@ std::string ValuePrinter::conversion(const std::string& operand, DType from, DTy
 }
 
 std::string ValuePrinter::operation(const Value& value) {
-  if (const Value& position = body_.values[value.operands.back()];
-      value.op == Op::kPhilox && position.kind == Kind::kIndex) {
+  if (value.op == Op::kPhilox && value.index != Index()) {
+    const Value& position = body_.values[value.operands[1]];
     return fmt::format("philox({}, {}, {})", known_.at(value.operands[0]), index(value.index),
                        index(position.index - value.index * 4));
   }

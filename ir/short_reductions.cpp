@@ -24,7 +24,8 @@ bool is_short(const Graph& graph, const Node& node) {
 }
 
 bool is_of_one_element(const Graph& graph, const Node& node) {
-  return node.kind() == OpKind::kReduction && node.op != Op::kVar && reduced_count(graph, node) == 1;
+  const bool reduces = node.kind() == OpKind::kReduction || node.kind() == OpKind::kScan;
+  return reduces && node.op != Op::kVar && reduced_count(graph, node) == 1;
 }
 
 bool is_elementwise(const Node& node) { return node.kind() == OpKind::kPointwise || node.kind() == OpKind::kView; }
@@ -85,7 +86,7 @@ NodeId add_unrolled(Graph& graph, const Node& reduction, NodeId operand,
     total = total == kNoNode ? term : add(joining(reduction.op), {total, term}, {});
   }
   // A sum starts from a positive zero.
-  if ((reduction.op == Op::kSum || reduction.op == Op::kMean) && is_float(source.dtype))
+  if ((reduction.op == Op::kSum || reduction.op == Op::kCumsum || reduction.op == Op::kMean) && is_float(source.dtype))
     total = add(Op::kAdd, {total, add(Op::kLiteral, {}, {{Key::kValue, Number(0.0)}})}, {});
   attributes.set(Key::kDType, reduction.type.dtype);
   return graph.add({Op::kCast, {total}, std::move(attributes), reduction.name, reduction.location});

@@ -10,8 +10,8 @@
 
 namespace fuser {
 
-// For each node, whether it is such a reduction, of an operand that is cheap to compute slice by slice; or one of
-// a single element.
+// For each node, whether it is such a reduction, of an operand that is cheap to compute slice by slice; or a
+// reduction or a scan of a single element.
 std::vector<bool> find_short_reductions(const Graph& graph);
 
 // Adds pointwise work on slices of `operand` that gives the result of `reduction`, under that name. `unused` makes

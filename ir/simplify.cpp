@@ -171,7 +171,7 @@ class Simplifier {
   }
 
   // A kernel has code and an argument for each part of a cat, so a very wide one is made of narrower ones.
-  Operands in_pieces(const Node& cat, Operands parts) {
+  Operands nested(const Node& cat, Operands parts) {
     constexpr size_t kMostParts = 160;
     constexpr size_t kPieceParts = 32;
     auto add = [&](Op op, Operands operands, Attributes attributes) {
@@ -221,14 +221,10 @@ class Simplifier {
       for (NodeId& operand : operands) operand = without_idle_views(operand);
     }
     if (old.op == Op::kStore) operands[1] = stored(old, operands[0], operands[1]);
-    if (old.op == Op::kCat) operands = in_pieces(old, std::move(operands));
+    if (old.op == Op::kCat) operands = nested(old, std::move(operands));
     if (old.kind() == OpKind::kScatter && old_[old.operands[1]].type.elements() == 0) {
       return new_.add(
           {Op::kCopy, {operands[0]}, {{Key::kStrides, to_numbers(old.layout.strides)}}, old.name, old.location});
-    }
-    if (old.kind() == OpKind::kScan && old.type.shape[dim_of(old, old.type.rank())] == 1) {
-      Attributes attributes = {{Key::kDType, old.type.dtype}, {Key::kStrides, to_numbers(old.layout.strides)}};
-      return new_.add({Op::kCast, std::move(operands), std::move(attributes), old.name, old.location});
     }
     if (unrolled_[id])
       return add_unrolled(new_, old, operands[0], [&](std::string name) { return unused(std::move(name)); });

@@ -98,7 +98,15 @@ class Arranger {
     }
     if (lead_ == nullptr) return order;
     auto slowness = [&](int axis) {
-      return lead_->stride(axis) == 0 ? std::numeric_limits<int64_t>::max() : lead_->stride(axis);
+      int64_t stride = lead_->stride(axis);
+      // Neighbouring indices of a gather tend to be near each other. Threads then take neighbouring results.
+      const bool is_reduced = (along_.value_or(0) >> axis & 1) != 0;
+      for (const auto& [atom, coefficient] : lead_->address->terms) {
+        const Atom& index = body_.algebra[atom];
+        if (stride == 0 && index.kind == Atom::Kind::kData && (index.variables >> axis & 1) != 0)
+          stride = std::abs(coefficient.hint()) + (is_reduced ? 1 : 0);
+      }
+      return stride == 0 ? std::numeric_limits<int64_t>::max() : stride;
     };
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return slowness(a) > slowness(b); });
     return order;

@@ -21,39 +21,40 @@ constexpr double kIssueEfficiency = 0.89;
 
 // Instructions of one thread.
 constexpr double kTurnInstructions = 15.0;
-constexpr double kPeelInstructions = 23.0;
+constexpr double kPeelInstructions = 20.0;
 constexpr double kNarrowInstructions = 4.9;
-constexpr double kScatteredInstructions = 71.0;
+constexpr double kScatteredInstructions = 39.0;
 constexpr double kShiftedInstructions = 62.0;
 constexpr double kMergeInstructions = 3.3;  // for each word of a state
-constexpr double kSendInstructions = 24.0;  // for each word and each block of a cluster
-constexpr double kBarrierInstructions = 44.0;
-constexpr double kSpillCost = 4.9;
+constexpr double kSendInstructions = 21.0;  // for each word and each block of a cluster
+constexpr double kBarrierInstructions = 48.0;
+constexpr double kSpillCost = 4.5;
+constexpr double kSafePressure = 0.8;  // where a launch's bounds force rows that are held into an estimate of registers
 
 // Clocks for which a block waits.
-constexpr double kMemoryClocks = 930.0;
-constexpr double kTableClocks = 570.0;
+constexpr double kMemoryClocks = 860.0;
+constexpr double kTableClocks = 320.0;
 constexpr double kBlockClocks = 1200.0;
 constexpr double kClusterClocks = 1000.0;
-constexpr double kInstructionClocks = 2.7;
+constexpr double kInstructionClocks = 2.8;
 constexpr double kDispatchClocks = 320.0;  // between the starts of two blocks on a multiprocessor
 
 // Shares of the time that are lost.
-constexpr double kImbalanceShare = 0.38;  // of what the busiest multiprocessor has above the mean
+constexpr double kImbalanceShare = 0.42;  // of what the busiest multiprocessor has above the mean
 constexpr double kWaveShare = 0.062;      // in a single wave, where the faster multiprocessors end up idle
-constexpr double kClusterShare = 0.044;   // for each doubling of a cluster, with no other block to fill its waits
-constexpr double kHeldShare = 0.031;      // and more if its rows wait in registers
-constexpr double kRoundShare = 0.016;     // or meet in each round of a loop
-constexpr double kWidestShare = 0.027;    // in a cluster that takes a whole group of multiprocessors
-constexpr double kLoneShare = 0.047;      // of a block that has no other beside it, and does not fetch ahead
-constexpr double kStepShare = 0.007;      // for each step of a loop along the row with several passes
-constexpr double kBarrierShare = 0.0092;  // likewise for a barrier in each round
-constexpr double kPrefetchShare = 0.024;  // for each shelf that is fetched ahead
-constexpr double kUnrollShare = 0.0036;   // for each step
-constexpr double kStripShare = 0.037;     // with several passes over strips as narrow as a sector
-constexpr double kLockstepShare = 0.1;    // of the first wave, whose blocks all compute at the same time
+constexpr double kClusterShare = 0.039;   // for each doubling of a cluster, with no other block to fill its waits
+constexpr double kHeldShare = 0.05;       // and more if its rows wait in registers
+constexpr double kRoundShare = 0.0088;    // or meet in each round of a loop
+constexpr double kWidestShare = 0.026;    // in a cluster that takes a whole group of multiprocessors
+constexpr double kLoneShare = 0.049;      // of a block that has no other beside it, and does not fetch ahead
+constexpr double kStepShare = 0.0099;     // for each step of a loop along the row with several passes
+constexpr double kBarrierShare = 0.0051;  // likewise for a barrier in each round
+constexpr double kPrefetchShare = 0.038;  // for each shelf that is fetched ahead
+constexpr double kUnrollShare = 0.0035;   // for each step
+constexpr double kStripShare = 0.067;     // with several passes over strips as narrow as a sector
+constexpr double kLockstepShare = 0.093;  // of the first wave, whose blocks all compute at the same time
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
-constexpr double kExposedWarps = 2.1;
+constexpr double kExposedWarps = 2.0;
 
 constexpr int kPortableCluster = 8;
 
@@ -106,8 +107,9 @@ class Model {
     const bool prefetches = mapping_.staged_rows > 1;
 
     const double instructions = thread_instructions();
+    const double safe_pressure = mapping_.resident > 1 && passes_ > 1 ? kSafePressure : 1;
     const double issue = instructions * mapping_.threads() / (kInstructionsPerClock * kIssueEfficiency) *
-                         (1 + kSpillCost * std::max(register_pressure(work_, mapping_) - 1, 0.0));
+                         (1 + kSpillCost * std::max(register_pressure(work_, mapping_) - safe_pressure, 0.0));
     const double latency = waiting_clocks() + std::max(issue, instructions * kInstructionClocks);
     const double bytes = weighted_bytes(work_, mapping_, gpu_, reads_, 1 / waves);
     const double imbalance = blocks > multiprocessors ? queued * multiprocessors / blocks - 1 : 0;

@@ -19,7 +19,7 @@ double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu);
 double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu);
 // What mappings are compared by. One that can be packed with others may save a launch.
 inline double choice_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
-  return total_us(work, mapping, gpu) + (mapping.shares_launches() ? 0 : kLaunchUs);
+  return total_us(work, mapping, gpu) + (work.may_pack && !mapping.shares_launches() ? kLaunchUs : 0);
 }
 
 }  // namespace fuser

@@ -25,8 +25,11 @@ struct Gpu {
 
   // Clusters and dependent launch came together.
   bool has_clusters() const { return architecture >= 90; }
-  // A cluster lies in one group of multiprocessors. The groups of a whole chip have room for more than the portable 8.
-  int largest_cluster() const { return !has_clusters() ? 1 : multiprocessors >= 128 || whim > 0 ? 16 : 8; }
+  // A cluster lies in one group of multiprocessors. Those of a whole H100 or B200 have room for more than the
+  // portable 8.
+  int largest_cluster() const {
+    return !has_clusters() ? 1 : (architecture <= 100 && multiprocessors >= 128) || whim > 0 ? 16 : 8;
+  }
 };
 
 // h100, a100 and b200, and "tiny": an H100 cut down so that small tensors take every form of kernel.

@@ -128,18 +128,24 @@ class Search {
       mapping.rows.loops = true;
       if (shelves > 1) mapping.staged_turns = 1, mapping.staged_rows = shelves;
       mapping.resident = std::max(resident_blocks(work_, mapping, gpu_), 1);
-      // A thread keeps its columns only if all its rows start at the same place in a vector.
-      const int period = work_.peeled ? work_.column_lanes / separate_row_threads(work_, mapping) : 1;
-      const int64_t slots = int64_t{usable_multiprocessors(mapping, gpu_)} * mapping.resident;
-      const int64_t blocks = std::max<int64_t>(slots / mapping.columns.blocks.hint() / period, 1) * period;
-      if (blocks >= base.rows.blocks.hint()) return consider(base);
-      // With several waves, the faster multiprocessors take more blocks.
-      for (mapping.rows.blocks = blocks;
-           mapping.rows.blocks.hint() < std::min(base.rows.blocks.hint(), kMostWaves * blocks + 1);
-           mapping.rows.blocks = mapping.rows.blocks * 4) {
-        consider(mapping);
-      }
+      if (!try_row_blocks(mapping, base.rows.blocks.hint())) return consider(base);
+      // With one block fewer, the others have registers to spare.
+      if (work_.passes > 1 && --mapping.resident > 0) try_row_blocks(mapping, base.rows.blocks.hint());
     }
+  }
+
+  // Returns false if the resident blocks have no more than one turn each, with `needed` turns in all.
+  bool try_row_blocks(Mapping mapping, int64_t needed) {
+    // A thread keeps its columns only if all its rows start at the same place in a vector.
+    const int period = work_.peeled ? work_.column_lanes / separate_row_threads(work_, mapping) : 1;
+    const int64_t slots = int64_t{usable_multiprocessors(mapping, gpu_)} * mapping.resident;
+    const int64_t wave = std::max<int64_t>(slots / mapping.columns.blocks.hint() / period, 1) * period;
+    // With several waves, the faster multiprocessors take more blocks.
+    for (int64_t blocks = wave; blocks < needed && blocks <= kMostWaves * wave; blocks *= 4) {
+      mapping.rows.blocks = blocks;
+      consider(mapping);
+    }
+    return wave < needed;
   }
 
   // Blocks that do not meet share a row.

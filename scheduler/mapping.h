@@ -31,6 +31,7 @@ struct Work {
   int scan_words = 0;      // and scans along the rows, for each point
   bool reduces_all = false;
   bool must_finish = false;    // its rows may not be split over blocks
+  bool may_pack = true;        // other kernels may be there to share its launch
   bool ordered = false;        // rows that write to one destination must run in order, in one warp
   int element_bytes = 4;       // of the access that the lanes are chosen for
   int64_t run = 0;             // its elements that are adjacent along the fast dimension, if that is not all of them

@@ -10,14 +10,14 @@ constexpr int kReservedSharedBytes = 1024;
 // Registers, fitted to what NVRTC takes: for the thread, for each byte that it loads, for each point that it keeps
 // between passes, and for each word of a state.
 constexpr double kThreadRegisters = 17.0;
-constexpr double kLoadedRegisters = 0.21;
-constexpr double kTableRegisters = 0.097;
+constexpr double kLoadedRegisters = 0.22;
+constexpr double kTableRegisters = 0.09;
 constexpr double kRowRegisters = 0.15;
-constexpr double kShiftedRegisters = 0.52;
+constexpr double kShiftedRegisters = 0.6;
 constexpr double kKeptRegisters = 0.39;
-constexpr double kKeptByteRegisters = 0.23;
+constexpr double kKeptByteRegisters = 0.24;
 constexpr double kAcrossRegisters = 2.0;
-constexpr double kAlongRegisters = 0.72;
+constexpr double kAlongRegisters = 0.62;
 
 int unrolled_points(const Mapping& mapping) {
   return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;
@@ -45,7 +45,8 @@ Team column_team(const Work& work, const Mapping& mapping) {
 }
 
 double register_pressure(const Work& work, const Mapping& mapping) {
-  return registers(work, mapping) / std::min(kRegisters / mapping.threads(), kMostThreadRegisters);
+  return registers(work, mapping) /
+         std::min(kRegisters / mapping.threads() / std::max(mapping.resident, 1), kMostThreadRegisters);
 }
 
 int64_t shared_bytes(const Work& work, const Mapping& mapping) {
@@ -74,7 +75,8 @@ int usable_multiprocessors(const Mapping& mapping, const Gpu& gpu) {
 int resident_blocks(const Work& work, const Mapping& mapping, const Gpu& gpu) {
   const int by_registers = std::max(static_cast<int>(kRegisters / (registers(work, mapping) * mapping.threads())), 1);
   const auto by_shared = static_cast<int>(gpu.shared_bytes / (shared_bytes(work, mapping) + kReservedSharedBytes));
-  return std::min({gpu.threads / mapping.threads(), by_registers, by_shared});
+  return std::min({gpu.threads / mapping.threads(), by_registers, by_shared,
+                   mapping.resident > 0 ? mapping.resident : gpu.threads});
 }
 
 }  // namespace fuser

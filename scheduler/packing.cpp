@@ -53,7 +53,8 @@ class Packer {
         long_us_(kLongFactor * groups.context().idle_us),
         allowance_(memory_allowance(groups.graph())),
         room_(allowance_) {
-    for (int place = 0; place < std::ssize(sequence_); ++place) describe(place);
+    const std::vector<int> depths = depths_of(groups, order);
+    for (int place = 0; place < std::ssize(sequence_); ++place) describe(place, depths);
     for (GroupId id : sequence_) {
       if (liveness_.is_ready(id)) enqueue(id);
     }
@@ -111,13 +112,10 @@ class Packer {
     return is_hungry(*plans_[id]) ? 0 : memory_us(static_cast<double>(plans_[id]->bytes), groups_.context().gpu);
   }
 
-  void describe(int place) {
+  void describe(int place, std::span<const int> depths) {
     const GroupId id = sequence_[place];
     Entry& entry = entries_[id];
-    // Host work on the inputs alone holds no kernel back from its neighbours.
-    entry = {.place = place, .depth = kind(id) == Step::Kind::kHost ? -1 : 0};
-    groups_.for_each_predecessor(
-        id, [&](GroupId other, Edge) { entry.depth = std::max(entry.depth, entries_[other].depth + 1); });
+    entry = {.place = place, .depth = depths[id]};
     if (plans_[id]) entry.form = form_of(*plans_[id]);
     if (place > 0) entries_[entry.previous = sequence_[place - 1]].next = id;
   }
@@ -251,6 +249,16 @@ class Packer {
 };
 
 }  // namespace
+
+std::vector<int> depths_of(const Groups& groups, std::span<const GroupId> order) {
+  std::vector<int> depths(groups.size());
+  for (GroupId id : order) {
+    // Host work on the inputs alone holds no kernel back from its neighbours.
+    depths[id] = groups[id].summary.kind == Step::Kind::kHost ? -1 : 0;
+    groups.for_each_predecessor(id, [&](GroupId other, Edge) { depths[id] = std::max(depths[id], depths[other] + 1); });
+  }
+  return depths;
+}
 
 uint64_t form_of(const Plan& plan) {
   absl::InlinedVector<int32_t, 256> words;

@@ -20,6 +20,9 @@ struct Packing {
   int64_t peak_bytes = 0;  // of intermediates and outputs
 };
 
+// By group, the most steps on a path to it. `order` has each group after those that it waits for.
+std::vector<int> depths_of(const Groups& groups, std::span<const GroupId> order);
+
 // Orders the groups so that little memory is in use, and lets each kernel take along others that are ready, for as long
 // as that adds no more than twice the `memory_allowance`. `order` is `groups.in_order()`.
 Packing pack_groups(const Groups& groups, std::span<const GroupId> order, const Plans& plans);

@@ -12,6 +12,8 @@ constexpr int64_t kLeastPoints = 1 << 16;
 constexpr int64_t kLeastWeightedRun = 1024;
 // Of a few pieces that read the same tensors. What they write in shorter vectors counts twice.
 constexpr double kMostAddedTraffic = 1.05;
+// The time to plan pieces whose lengths vary apart grows with the cube of their number.
+constexpr size_t kMostVaryingPieces = 32;
 
 using Cuts = std::vector<Extent>;
 
@@ -25,6 +27,15 @@ void add_cuts(const Body& body, ValueId mask, std::vector<Cuts>& cuts) {
   Cuts& own = cuts[body.algebra[atom].source];
   const Extent cut = coefficient == 1 ? -value.index.constant : value.index.constant + 1;
   if (std::ranges::count(own, cut.hint(), &Extent::hint) == 0) own.push_back(cut);
+}
+
+size_t count_varying_lengths(const Cuts& ends) {
+  absl::flat_hash_set<Extent> lengths;
+  Extent start = 0;
+  for (Extent end : ends) {
+    if (const Extent length = end - std::exchange(start, end); !length.is_constant()) lengths.insert(length);
+  }
+  return lengths.size();
 }
 
 // The elements of a write that lie between two neighbours along an axis.
@@ -75,6 +86,8 @@ Plan in_pieces_if_faster(const PlanContext& context, std::span<const NodeId> mem
   const int64_t run = std::abs(store.index.coefficient(axis).hint()) * size_of(body.buffers[store.buffer].dtype) *
                       extent.hint() / std::ssize(ends);
   if (ends.size() < 2 || run * std::ssize(ends) * std::ssize(ends) < kLeastWeightedRun) return whole;
+
+  if (ends.size() > kMostVaryingPieces && count_varying_lengths(ends) > kMostVaryingPieces) return whole;
 
   Plan pieces{.in_pieces = true};
   Extent start = 0;

@@ -209,10 +209,12 @@ class Planner {
     const Gpu& gpu = context_.gpu;
     Arrangement plain = arrange(body, space, along);
     plain.work.must_finish = must_finish;
+    plain.work.may_pack = context_.may_pack;
     const Mapping mapping = choose_mapping(plain.work, gpu);
     if (!plain.may_tile || must_finish) return {plain, mapping};
-    const Arrangement tiled = arrange(body, space, along, /*tiled=*/true);
+    Arrangement tiled = arrange(body, space, along, /*tiled=*/true);
     if (!tiled.work.tiled) return {plain, mapping};
+    tiled.work.may_pack = context_.may_pack;
     const Mapping tile = choose_mapping(tiled.work, gpu);
     const bool wins = tile.staged_turns > 0 && choice_us(tiled.work, tile, gpu) < choice_us(plain.work, mapping, gpu);
     return wins ? std::pair(tiled, tile) : std::pair(plain, mapping);
@@ -348,21 +350,9 @@ double plan_us(const Plan& plan, const Gpu& gpu) {
 }  // namespace
 
 int Plan::argument_words() const {
-  constexpr int kSizes = 8;
   int most = 0;
-  for (const Stage& stage : stages) {
-    auto is_argument = [](const Value& value) {
-      return value.kind == Value::Kind::kHostScalar || value.kind == Value::Kind::kConstant;
-    };
-    auto takes_span = [](const Access& load) { return load.shifted || load.windowed; };
-    auto takes_offset = [](const StageStore& store) { return store.access.start.constant != 0; };
-    const bool flat = stage.work.rows == 1 && stage.work.passes == 0 && stage.work.columns.is_constant();
-    const auto words = std::ssize(stage.body.buffers) * (stage.work.peeled ? 2 : 1) +
-                       std::ranges::count_if(stage.body.values, is_argument) +
-                       std::ranges::count_if(stage.loads, takes_span) +
-                       std::ranges::count_if(stage.stores, takes_offset) + (flat ? 2 : kSizes);
-    most = in_pieces ? most + static_cast<int>(words) : std::max(most, static_cast<int>(words));
-  }
+  for (const Stage& stage : stages)
+    most = in_pieces ? most + count_arguments(stage) : std::max(most, count_arguments(stage));
   return most;
 }
 

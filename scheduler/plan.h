@@ -88,6 +88,7 @@ struct PlanContext {
   const Gpu& gpu;
   std::span<const Numerics> numerics;
   std::span<const NodeId> misaligned;
+  bool may_pack = true;  // as in Work
 };
 
 // Plans any group that `can_fuse` accepts. `members` is sorted.

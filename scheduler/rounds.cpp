@@ -204,6 +204,18 @@ class Rounds {
     return true;
   }
 
+  // For each kernel, whether another lies equally deep in the graph, and so is likely to share its launch.
+  std::vector<bool> find_peers() const {
+    const std::vector<int> depths = depths_of(groups_, order_);
+    std::vector<int> kernels(order_.size() + 1);
+    for (GroupId id : order_) {
+      if (groups_[id].summary.kind == Step::Kind::kKernel) ++kernels[depths[id]];
+    }
+    std::vector<bool> has_peer(groups_.size());
+    for (GroupId id : order_) has_peer[id] = depths[id] >= 0 && kernels[depths[id]] > 1;
+    return has_peer;
+  }
+
   void make_plans() {
     std::vector<bool> in_memory(graph_.size());
     for (GroupId id : order_) {
@@ -212,10 +224,11 @@ class Rounds {
     const std::vector<Numerics> numerics = decide_numerics(graph_, in_memory);
     std::vector<NodeId> misaligned;
     for (int position : options_.misaligned_inputs) misaligned.push_back(graph_.inputs()[position]);
-    const PlanContext context{graph_, groups_.context().gpu, numerics, misaligned};
+    const std::vector<bool> has_peer = find_peers();
     result_.plans.resize(groups_.size());
     for (GroupId id : order_) {
       if (groups_[id].summary.kind != Step::Kind::kKernel) continue;
+      const PlanContext context{graph_, groups_.context().gpu, numerics, misaligned, has_peer[id]};
       result_.plans[id] =
           std::make_shared<Plan>(make_plan(context, groups_.sorted_members(id), groups_[id].summary.space));
     }

@@ -1,5 +1,7 @@
 #include "scheduler/stage.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 #include "scheduler/lanes.h"
@@ -85,7 +87,8 @@ class StageBinder {
       if (value.kind == Value::Kind::kCondition)
         value.index = for_whole_vectors(bind.algebra(), value.index, stage_.work);
       // Lanes with one counter share their rounds, which the compiler sees only if it has one spelling.
-      if (value.op == Op::kPhilox && body.values[value.operands[1]].kind == Value::Kind::kIndex)
+      if (value.op == Op::kPhilox && body.values[value.operands[1]].kind == Value::Kind::kIndex &&
+          body.values[value.operands[1]].node != kNoNode)
         value.index = bind.algebra().divide(body.values[value.operands[1]].index, 4);
       if (value.kind == Value::Kind::kReduce) value.reduced = reduced_variables(value.reduced);
       value.variables = bind.algebra().variables(value.index) | body.operand_variables(value);
@@ -188,6 +191,40 @@ class StageBinder {
 Stage bind_stage(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping,
                  std::vector<Partial> partials) {
   return StageBinder(std::move(body), space, arrangement, mapping).run(std::move(partials));
+}
+
+int count_arguments(const Stage& stage) {
+  // The matrix's extents, its blocks, and where they start in the launch.
+  constexpr int kSizes = 8;
+  const Body& body = stage.body;
+  const bool flat = stage.work.rows == 1 && stage.work.passes == 0 && stage.work.columns.is_constant();
+  int64_t words = (flat ? 2 + (stage.mapping.backwards ? 1 : 0) : kSizes) + std::ssize(stage.partials) +
+                  std::ssize(body.buffers) * (stage.work.peeled ? 2 : 1);
+  absl::flat_hash_set<Extent> varying;
+  auto add_size = [&](Extent size) {
+    if (!size.is_constant()) varying.insert(size);
+  };
+  auto add_sizes = [&](const Index& index) {
+    add_size(index.constant);
+    for (const Index::Term& term : index.terms) add_size(term.coefficient);
+  };
+  auto add_access = [&](const Access& access) {
+    add_sizes(access.start);
+    words += (access.start.constant != 0 ? 1 : 0) + (access.shifted || access.windowed ? 1 : 0);
+  };
+  for (const Value& value : body.values) {
+    add_sizes(value.index);
+    const bool counts = value.op == Op::kMean || value.op == Op::kVar;
+    words += value.kind == Value::Kind::kHostScalar || value.kind == Value::Kind::kConstant || counts ? 1 : 0;
+  }
+  for (AtomId atom = 0; atom < body.algebra.size(); ++atom) {
+    add_sizes(body.algebra[atom].numerator);
+    add_size(body.algebra[atom].divisor);
+  }
+  add_sizes(stage.column * -1);
+  std::ranges::for_each(stage.loads, add_access);
+  for (const StageStore& store : stage.stores) add_access(store.access);
+  return static_cast<int>(words + std::ssize(varying));
 }
 
 }  // namespace fuser

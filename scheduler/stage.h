@@ -27,4 +27,7 @@ Arrangement arrange(const Body& body, const Space& space, std::optional<AxisSet>
 Stage bind_stage(Body body, const Space& space, const Arrangement& arrangement, const Mapping& mapping,
                  std::vector<Partial> partials);
 
+// A bound on the words that a stage adds to a launch's arguments.
+int count_arguments(const Stage& stage);
+
 }  // namespace fuser

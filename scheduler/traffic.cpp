@@ -6,20 +6,20 @@ namespace fuser {
 namespace {
 
 // Memory is slower by these many bytes for each run of adjacent ones that a block has, or one instruction of a warp.
-constexpr double kReadGapBytes = 5.0;
-constexpr double kWriteGapBytes = 5.1;
-constexpr double kWarpGapBytes = 1.4;
-constexpr double kStagedGapBytes = 11.0;
+constexpr double kReadGapBytes = 4.5;
+constexpr double kWriteGapBytes = 6.4;
+constexpr double kWarpGapBytes = 2.2;
+constexpr double kStagedGapBytes = 7.7;
 // DRAM moves two sectors at a time. This share is added where a block wants only one, and more if its runs are a
 // power of two apart, which sends them all to a few banks.
-constexpr double kHalfBurstShare = 0.12;
-constexpr double kCampingBytes = 2.8;
+constexpr double kHalfBurstShare = 0.087;
+constexpr double kCampingBytes = 1.6;
 // What a byte costs: each further time that its sector is written, in a partial state, and read again from the cache.
 constexpr double kPartialWriteCost = 0.7;
-constexpr double kStateCost = 1.3;
-constexpr double kRereadCost = 0.018;
+constexpr double kStateCost = 0.95;
+constexpr double kRereadCost = 0.022;
 // Of the cache: data of this size is as likely to be in it as not.
-constexpr double kCacheShare = 0.63;
+constexpr double kCacheShare = 0.58;
 
 // The bytes of an access that are adjacent in memory.
 struct Runs {

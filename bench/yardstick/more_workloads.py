@@ -48,6 +48,15 @@ def guided_sampler_step(i):
     return fn, (i.normal(2 * batch, 4, 128, 128), i.normal(batch, 4, 128, 128, dtype=F32))
 
 
+@workload
+def unet_upsample_and_join(i):
+    def fn(x, skip):
+        return torch.cat((F.interpolate(x, scale_factor=2), skip), 1)
+
+    batch = i.batch(16)
+    return fn, (i.normal(batch, 256, 64, 64), i.normal(batch, 128, 128, 128))
+
+
 # Vision
 
 
@@ -104,6 +113,46 @@ def batchnorm_7x7(i):
 
     shape = (i.batch(256), 2048, 7, 7)
     return fn, (i.normal(*shape), i.normal(*shape), i.normal(2048, dtype=F32), i.normal(2048, dtype=F32))
+
+
+@workload
+def maxpool_planar(i):
+    return (lambda x: F.max_pool2d(x.relu(), 3, 2, 1)), (i.normal(i.batch(128), 64, 112, 112),)
+
+
+@workload
+def images_to_channels_last(i):
+    def fn(x):
+        return (x * 2 - 1).to(BF16).contiguous(memory_format=torch.channels_last)
+
+    return fn, (i.normal(i.batch(256), 3, 224, 224, dtype=F32),)
+
+
+# Sequences
+
+
+@workload
+def rope_interleaved(i):
+    def fn(x, cos, sin):
+        even, odd = x[..., ::2], x[..., 1::2]
+        return torch.stack((even * cos - odd * sin, even * sin + odd * cos), -1).flatten(-2)
+
+    length = i.batch(4096)
+    return fn, (i.normal(4, 32, length, 128), i.normal(length, 64), i.normal(length, 64))
+
+
+@workload
+def mamba_short_convolution(i):
+    def fn(x, w):
+        padded = F.pad(x, (3, 0))
+        return F.silu(sum(padded[..., tap : tap + x.size(-1)] * w[:, tap, None] for tap in range(4)))
+
+    return fn, (i.normal(i.batch(4), 4096, 4096), i.normal(4096, 4))
+
+
+@workload
+def cumulative_decay(i):
+    return (lambda gates: F.logsigmoid(gates).cumsum(-1)), (i.normal(i.batch(8192), 4096, dtype=F32),)
 
 
 # Mixtures of experts
@@ -187,6 +236,15 @@ def focal_loss(i):
     return fn, (i.normal(*shape, dtype=F32), i.positive(*shape) - 0.5)
 
 
+@workload
+def smoothed_cross_entropy_with_grad(i):
+    def fn(logits, target):
+        return torch.func.grad_and_value(lambda x: F.cross_entropy(x.float(), target, label_smoothing=0.1))(logits)
+
+    rows = i.batch(2048)
+    return fn, (i.normal(rows, 128256), i.below(128256, rows))
+
+
 # Optimizers
 
 
@@ -210,3 +268,8 @@ def adafactor_matrix(i):
 
     height = i.batch(11008)
     return fn, (i.normal(height, 4096, dtype=F32), i.positive(height), i.positive(4096))
+
+
+@workload
+def bucket_gradients(i):
+    return (lambda grads: torch.cat([(g / 8).to(BF16).flatten() for g in grads])), (i.gpt2_parameters(i.normal),)

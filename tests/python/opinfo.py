@@ -104,6 +104,7 @@ def parse(arguments=None):
     parser.add_argument("--dtypes", nargs="+", default=["float32"])
     parser.add_argument("--samples", type=int, default=10, help="at most this many for an operator and a type")
     parser.add_argument("--share", type=float, default=1, help="of the operators, chosen by the seed")
+    parser.add_argument("--part", type=int, nargs=2, default=(0, 1), help="take the Kth of every N operators")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--dynamic", action="store_true")
@@ -114,7 +115,7 @@ def parse(arguments=None):
 def run(options, device):
     """How many samples got each verdict, and in how many each operator fell back."""
     counts, fallbacks = Counter(), Counter()
-    for op in op_db:
+    for op in op_db[options.part[0] :: options.part[1]]:
         chance = random.Random(f"{options.seed} {op.full_name}")
         if not re.search(options.only, op.full_name) or UNREPEATABLE.search(op.name) or chance.random() > options.share:
             continue

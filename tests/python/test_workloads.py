@@ -52,6 +52,7 @@ COSTLIER = {
     "batchnorm_7x7": (1, 1.35),
     "moe_combine": (2, 1),
     "moe_router_losses": (2, 1.03),
+    "smoothed_cross_entropy_with_grad": (3, 1),
     "adafactor_matrix": (3, 1.52),
 }
 

@@ -119,7 +119,7 @@ const std::vector<Form> kForms = {
     {"RowInABlock", kSoftmax, 5, 2048, 1, [](const Stage& s) { return s.mapping.columns.threads > 32 && s.mapping.columns.blocks == 1 && !s.mapping.columns.loops; }},
     {"RowInACluster", kSoftmax, 2, 8192, 1, [](const Stage& s) { return s.mapping.clustered && !s.mapping.columns.loops; }},
     {"RowInSharedMemory", kSoftmax, 3, 12000, 1, [](const Stage& s) { return s.mapping.columns.loops && s.mapping.staged_turns > 0; }},
-    {"RowReadTwice", kSoftmax, 2, 40000, 1, [](const Stage& s) { return s.work.passes > 1 && s.mapping.columns.loops && s.mapping.staged_turns == 0; }},
+    {"RowReadTwice", kSoftmax, 3, 70000, 1, [](const Stage& s) { return s.work.passes > 1 && s.mapping.columns.loops && s.mapping.staged_turns == 0; }},
     {"OnlineSoftmax", kSoftmax, 3, 20001, 1, [](const Stage& s) { return any_value(s, [](const Value& v) { return v.state.op == Op::kExp; }); }},
     {"PeeledWithShiftedWeights", kNorm, 7, 1021, 1, [](const Stage& s) { return s.work.peeled && s.work.shifted_loads > 0 && s.work.passes > 1; }},
     {"FlatTile", kNorm, 301, 31, 1, [](const Stage& s) { return s.work.tiled; }},

@@ -1,7 +1,11 @@
 #include <fmt/core.h>
 
+#include "codegen/source.h"
 #include "ir/files.h"
+#include "ir/specialize.h"
+#include "ir/text.h"
 #include "logging/log.h"
+#include "scheduler/plan.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/scheduling.h"
 #include "tests/support/testing.h"
@@ -67,6 +71,25 @@ TEST(Fusion, ShortKernelsDoNotComeBetweenALossAndItsGradient) {
   int64_t bytes = 0;
   for (const Step& step : schedule.steps) bytes += step.bytes;
   EXPECT_LT(bytes, 1.01 * 2 * 4 * 4096 * 32000);
+}
+
+TEST(Fusion, ThePiecesOfCatsWithVaryingSizesFitInTheirLaunches) {
+  std::string text = "dim N = 3\ndim H = 5\ndim W = 7\ndim C = 9\n";
+  for (int cat = 0; cat < 3; ++cat) {
+    std::string parts;
+    for (int part = 120 * cat; part < 120 * (cat + 1); ++part) {
+      text += fmt::format(
+          "x{0} = input(f32[N, H, W, C], cuda:0)\np{0} = permute(x{0}, dims=[0, 3, 1, 2])\nf{0} = flip(p{0}, dims=[2, "
+          "3])\n",
+          part);
+      parts += fmt::format("f{}, ", part);
+    }
+    text += fmt::format("y{} = cat({}dim=1)\n", cat, parts);
+  }
+  const Graph graph = parse_graph(text + "output(y0, y1, y2)");
+  const Schedule schedule = make_schedule(specialize(graph, usual_binding(graph), true), find_gpu("h100"));
+  for (const Step& step : schedule.steps)
+    EXPECT_LE(generate(schedule, step).launches[0].arguments.size(), kMaxArgumentWords);
 }
 
 TEST(Fusion, ADiamondIsOneKernel) {

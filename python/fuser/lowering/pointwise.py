@@ -73,7 +73,7 @@ def rsub(result: Result, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
 @rule_with_result(aten.div)
 def div(result: Result, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None and isinstance(b, int | float) and b != 0 and not result.example.is_cpu:
-        return apply("mul", a, 1 / b)  # as eager does on a GPU, with the same bits
+        return apply("mul", a, 1 / b)  # as eager does on a GPU
     by_tensor = isinstance(b, Value) and b.device != HOST
     if rounding_mode == "trunc" and by_tensor and result.dtype != wide(result.dtype):
         # Eager rounds a narrow quotient first, which can carry it to the next integer.

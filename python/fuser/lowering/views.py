@@ -12,7 +12,8 @@ from fuser.lowering.value import Value, apply, where
 
 # Past any extent, and far enough from 2^63 for arithmetic.
 _FAR = 1 << 60
-_MOST_PARTS = 1024  # of a cat: each is code to compile
+# Of a cat: each part is code to compile, and each length that varies apart is a term in all later positions.
+_MOST_PARTS, _MOST_VARYING = 1024, 32
 
 
 @view_rule(aten.alias, aten.detach, aten.lift_fresh, prims.view_of)
@@ -146,7 +147,8 @@ def cat(result: Result, parts: Sequence[Value], dim: int = 0) -> Value:
     parts = [part.to(result.dtype) for part in parts if 0 not in part.shape]
     if len(parts) <= 1:
         return parts[0] if parts else result.builder.full(result.shape, 0, result.dtype)
-    if len(parts) > _MOST_PARTS:
+    varying = {part.shape[dim] for part in parts if not isinstance(part.shape[dim], int)}
+    if len(parts) > _MOST_PARTS or len(varying) > _MOST_VARYING:
         raise UnsupportedError(f"it has {len(parts)} parts")
     return result.builder.add("cat", parts, result.shape, dim=parts[0].axis(dim))
 
