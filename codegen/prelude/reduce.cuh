@@ -1,4 +1,5 @@
 // The states of reductions, and how the threads that share one meet. Every thread ends with the same bits.
+// A state needs a constructor: NVRTC 13.0 applies default member initializers only to the first row of a nested array.
 
 //@ lowest
 template <class T>
@@ -17,7 +18,8 @@ inline T highest() {
 //@ Sum
 template <class T>
 struct Sum {
-  T value = 0;
+  T value;
+  Sum() : value(0) {}
   void add(T element) { value += element; }
   void add(T factor, T other) { value = fma(factor, other, value); }
   void merge(const Sum& other) { add(other.value); }
@@ -26,7 +28,8 @@ struct Sum {
 //@ Product
 template <class T>
 struct Product {
-  T value = 1;
+  T value;
+  Product() : value(1) {}
   void add(T element) { value *= element; }
   void merge(const Product& other) { add(other.value); }
 };
@@ -34,7 +37,8 @@ struct Product {
 //@ Largest
 template <class T>
 struct Largest {
-  T value = lowest<T>();
+  T value;
+  Largest() : value(lowest<T>()) {}
   void add(T element) {
     if constexpr (T(0.5) != 0) value = max_nan(value, element);
     else value = element > value ? element : value;
@@ -45,7 +49,8 @@ struct Largest {
 //@ Smallest
 template <class T>
 struct Smallest {
-  T value = highest<T>();
+  T value;
+  Smallest() : value(highest<T>()) {}
   void add(T element) {
     if constexpr (T(0.5) != 0) value = min_nan(value, element);
     else value = element < value ? element : value;
@@ -57,8 +62,9 @@ struct Smallest {
 // The position of the first NaN, or else of the first of the best.
 template <class T, class Position, bool kLargest>
 struct Best {
-  T element = kLargest ? lowest<T>() : highest<T>();
-  Position value = highest<Position>();
+  T element;
+  Position value;
+  Best() : element(kLargest ? lowest<T>() : highest<T>()), value(highest<Position>()) {}
   bool is_beaten_by(T other) const { return (element == element) & !(kLargest ? other <= element : other >= element); }
   void take(bool wins, T other, Position position) {
     element = wins ? other : element;
@@ -79,7 +85,8 @@ struct Best {
 // The sum of exp(x - amax(x)). The terms are relative to an element near the largest, which changes seldom, so that
 // the errors of rescaling do not pile up.
 struct Exponentials {
-  float sum = 0, origin = -3.4028235e38f, largest = lowest<float>();
+  float sum, origin, largest;
+  Exponentials() : sum(0), origin(-3.4028235e38f), largest(lowest<float>()) {}
   static float power(float exponent) { return rough_exp2(exponent * 1.44269504f); }
   // For a batch of elements: `expect` each, `prepare`, and `add` each.
   void expect(float element) { largest = max_nan(largest, element); }
@@ -103,7 +110,8 @@ struct Exponentials {
 template <class T>
 struct Deviation {
   static constexpr bool kOrderMatters = true;
-  T value = 0, mean = 0, count = 0;
+  T value, mean, count;
+  Deviation() : value(0), mean(0), count(0) {}
   T share(T part) const {
     if constexpr (sizeof(T) == 4) return part * rough_reciprocal(count);
     else return part / count;

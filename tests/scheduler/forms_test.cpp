@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/nvrtc.h"
+#include "codegen/prelude.h"
 #include "codegen/source.h"
 #include "diagnose/compare.h"
 #include "diagnose/inputs.h"
@@ -47,6 +48,15 @@ constexpr std::string_view kGradient = R"(
   dx = sub(dy, along)
   across = sum(dy, dims=[{3}])
   output(dx, across))";
+
+// None of these states starts at zero.
+constexpr std::string_view kExtremes = R"(
+  x = input(f32[{0}, {1}], cuda:0, range=[-1.01, -0.99])
+  along = sum(x, dims=[{2}])
+  largest = amax(x, dims=[{3}])
+  position = argmax(x, dims=[{3}])
+  product = prod(x, dims=[{3}])
+  output(along, largest, position, product))";
 
 constexpr std::string_view kTranspose = R"(
   x = input(bf16[{0}, {1}], cuda:0)
@@ -128,6 +138,7 @@ const std::vector<Form> kForms = {
     {"ColumnsOverLaunches", kNorm, 3000, 32, 0, [](const Stage& s) { return !s.partials.empty() && s.partials[0].in_vectors; }},
     {"LoadsAnEarlierWrite", kNorm, 3000, 32, 0, reloads},
     {"RowsAndColumnsFetchedAhead", kGradient, 300, 256, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.staged_rows > 1; }},
+    {"ColumnStatesInSteps", kExtremes, 300, 72, 1, [](const Stage& s) { return s.work.across_words > 1 && s.mapping.columns.steps > 1; }},
     {"RowsAndColumnsInTiles", kGradient, 1500, 13, 1, [](const Stage& s) { return s.mapping.rows.loops && s.work.tiled; }},
     {"RowsAndColumnsInAClusterLoop", kGradient, 20, 4096, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.clustered; }},
     {"TransposeWithAReduction", kTranspose, 136, 200, 0, [](const Stage& s) { return s.work.crossing_bytes > 0 && s.work.reduces_all; }},
@@ -187,6 +198,16 @@ TEST_P(KernelForm, HasNoVariableThatHidesAFunctionOfAnOperation) {
       const std::string function = meanings.substr(start, call - start);
       EXPECT_EQ(bodies.find(" " + function + " = "), std::string::npos) << function;
     }
+  }
+}
+
+TEST(States, HaveNoDefaultMemberInitializers) {
+  const std::string prelude = prelude_for("Sum Product Largest Smallest Best Exponentials Deviation");
+  EXPECT_THAT(prelude, testing::HasSubstr("struct Deviation"));
+  bool in_struct = false;
+  for (const std::string& line : lines_of(prelude)) {
+    in_struct = line.starts_with("struct ") || (in_struct && line != "};");
+    EXPECT_FALSE(in_struct && testing::Value(line, testing::MatchesRegex("  [A-Za-z]+ [a-z]+ = .*"))) << line;
   }
 }
 
