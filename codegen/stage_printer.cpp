@@ -319,7 +319,10 @@ class StagePrinter {
     // In a loop, each pass that needs a scan makes it again.
     const bool scopes = mapping_.columns.loops && !scans.empty();
     if (scopes) values_.open("");
-    for (ValueId id : scans) declare_state(id, fmt::format("[{}]", mapping_.rows.lanes));
+    for (ValueId id : scans) {
+      draft_.line("Carry<{}> {}[{}];", ValuePrinter::state_type(body_.values[id].state), values_.name(id, "state"),
+                  mapping_.rows.lanes);
+    }
     for_turns([&] {
       std::ranges::for_each(scans, [&](ValueId id) { print_scan(id); });
       accesses_.load(values_.unknown(roots), true);

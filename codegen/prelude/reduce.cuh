@@ -217,6 +217,22 @@ struct Team {
   }
 };
 
+//@ Carry
+// What a scan brings along from its earlier turns. A sum keeps what rounding lost, since there may be very many.
+template <class State>
+struct Carry : State {};
+template <class T>
+  requires(T(0.5) != 0)
+struct Carry<Sum<T>> : Sum<T> {
+  T lost;
+  Carry() : lost(0) {}
+  void merge(const Sum<T>& other) {
+    const T term = other.value + lost, before = this->value;
+    this->value += term;
+    lost = isinf(this->value) ? T(0) : term - (this->value - before);
+  }
+};
+
 //@ ScanTeam
 template <int kCount, int kStride, int kThreads>
 struct ScanTeam {
@@ -224,7 +240,7 @@ struct ScanTeam {
 
   // Merges into each element all that come before it in its row. `carried` has those of the earlier turns.
   template <class State, int kSteps, int kRows, int kLanes>
-  static void run(State (&elements)[kSteps][kRows][kLanes], State (&carried)[kRows], unsigned char* shared = nullptr) {
+  static void run(State (&elements)[kSteps][kRows][kLanes], Carry<State> (&carried)[kRows], unsigned char* shared = nullptr) {
     State in_warp[kSteps * kRows], totals[kSteps * kRows];
     auto total_of = [&](int vector, int warp) -> State& {
       if constexpr (Own::kWarps == 1) return totals[vector];
@@ -249,13 +265,15 @@ struct ScanTeam {
     if (Own::kWarps > 1) __syncthreads();
 #pragma unroll
     for (int vector = 0; vector < kSteps * kRows; ++vector) {
-      State before;
+      State before, total;
 #pragma unroll 8
       for (int warp = 0; warp < Own::kWarps; ++warp) {
-        if (warp == own_warp) before = carried[vector % kRows];
-        carried[vector % kRows].merge(total_of(vector, warp));
+        if (warp == own_warp) before = total;
+        total.merge(total_of(vector, warp));
       }
       before.merge(in_warp[vector]);
+      before.merge(carried[vector % kRows]);
+      carried[vector % kRows].merge(total);
 #pragma unroll
       for (int lane = 0; lane < kLanes; ++lane) elements[vector / kRows][vector % kRows][lane].merge(before);
     }

@@ -80,16 +80,17 @@ INSTANTIATE_TEST_SUITE_P(On, RandomGraphs,
                                          Target{"cuda", "tiny", 200, 4000}),
                          [](const auto& test) { return fmt::format("{}_{}", test.param.executor, test.param.gpu); });
 
-// Faults that the generator does not reach.
+// Faults that the generator reaches seldom or never.
 TEST(RareGraphs, MatchTheReference) {
   for (const char* text :
        {"dim N = 5\ns = input(i64[], cuda:0)\ny = philox(s, -N)\noutput(y)",
-        "x = full(f32[5, 1], cuda:0, value=-0.0)\ns = cumsum(x, dim=1)\ny = signbit(s)\noutput(y)"}) {
+        "x = full(f32[5, 1], cuda:0, value=-0.0)\ns = cumsum(x, dim=1)\ny = signbit(s)\noutput(y)",
+        "x = input(f16[1, 3000, 256], cuda:0, strides=[256, 0, 1])\nz = mul(x, x)\ny = cumsum(z, dim=1)\noutput(y)"}) {
     const Graph declared = parse_graph(text);
     const Binding binding = usual_binding(declared);
     const Graph graph = specialize(declared, binding);
     const std::vector<Tensor> inputs = generate_inputs(graph, 0);
-    Program program(declared, {.executor = Executor::kEmulator});
+    Program program(declared, {.executor = Executor::kEmulator, .gpu = find_gpu("tiny")});
     const Comparison comparison =
         compare_with_reference(graph, inputs, run_on_host_tensors(program, inputs, binding.dims));
     EXPECT_TRUE(comparison.passed()) << text << "\n" << comparison.text();
