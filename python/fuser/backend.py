@@ -15,7 +15,7 @@ from fuser.lowering import Placement, Settings, UnsupportedError, decompositions
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
 from fuser.program import Program, Setup, forget_programs
-from fuser.replay import Replayer, replaying
+from fuser.replay import Replayer, forget_recordings, replaying
 from fuser.rewrites import rewrite
 from fuser.tensors import allocators
 
@@ -60,8 +60,13 @@ def compile_graph(
     return Compilation(module, settings, executor, placement).run(example_inputs)
 
 
-# torch.compiler.reset() calls this. The garbage collector would take an unknown time to do the same.
-compile_graph.reset = forget_programs  # type: ignore[attr-defined]
+def _reset() -> None:
+    """torch.compiler.reset() calls this. The garbage collector would take an unknown time to do the same."""
+    forget_programs()
+    forget_recordings()
+
+
+compile_graph.reset = _reset  # type: ignore[attr-defined]
 
 
 def uses_gpu(module: torch.fx.GraphModule) -> bool:

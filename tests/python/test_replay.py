@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 import fuser
 from checks import assert_call_matches, compile_with_fuser
 from fuser.replay import capture
+from fuser.replay.recording import Recording
 
 
 def by_address(tensor):
@@ -319,3 +320,22 @@ def test_a_users_own_capture_and_inference_mode():
     arguments[0].neg_()
     graph.replay()
     torch.testing.assert_close(output, layer(*arguments))
+
+
+def test_a_reset_frees_the_recordings(device):
+    def fn(x):
+        y = x.sin()
+        torch._dynamo.graph_break()
+        return y.cos().sum()
+
+    def recordings():
+        return sum(type(each) is Recording for each in gc.get_objects())
+
+    gc.collect()
+    before = recordings()
+    compiled, x = replayed(fn, fullgraph=False), torch.randn(64, device=device, requires_grad=True)
+    for _ in range(4):
+        compiled(x).backward()
+    assert recordings() > before
+    torch.compiler.reset()
+    assert recordings() == before

@@ -1,6 +1,7 @@
 """Decides, for each call, whether to replay a recording, to make one, or to run as usual."""
 
 import threading
+import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -18,6 +19,14 @@ _MOST_TWINS = 3  # that read the same addresses, and take turns while outputs ar
 # Past these, the copies in or out would cost more than a replay saves.
 _MOST_COPIES = 32
 _MOST_COPIED_BYTES = 256 << 20
+
+_replayers: "weakref.WeakSet[Replayer]" = weakref.WeakSet()
+
+
+def forget_recordings() -> None:
+    """Frees their memory now. Dynamo holds on to the code that follows a graph break even after a reset."""
+    for replayer in list(_replayers):
+        replayer.forget()
 
 
 def replaying(function: _core.Function, graph: torch.fx.Graph) -> Callable[[list[Any]], Any]:
@@ -51,6 +60,11 @@ class Replayer:
         self._lock = threading.Lock()
         self._ran_out_of_memory = False
         self._said: set[str] = set()
+        _replayers.add(self)
+
+    def forget(self) -> None:
+        with self._lock:
+            self._kinds.clear()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         survey = self._function.survey(arguments)
