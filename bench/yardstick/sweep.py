@@ -32,13 +32,18 @@ WORKERS = min(os.cpu_count(), 15)
 GPU, COMPILED = FORK.Lock(), FORK.Barrier(WORKERS)
 
 
+def widened(x):
+    """The reference runs in float64."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def layer_norm(dim, x, w, b):
-    variance, mean = torch.var_mean(x.float(), dim, correction=0, keepdim=True)
+    variance, mean = torch.var_mean(widened(x), dim, correction=0, keepdim=True)
     return ((x - mean) * torch.rsqrt(variance + 1e-5) * w + b).to(x.dtype)
 
 
 def layer_norm_backward(dim, x, w, dy, mean, rstd):
-    normed, scaled = (x - mean) * rstd, dy.float() * w
+    normed, scaled = (x - mean) * rstd, widened(dy) * w
     dx = (scaled - scaled.mean(dim, keepdim=True) - normed * (scaled * normed).mean(dim, keepdim=True)) * rstd
     others = [other for other in range(x.dim()) if other != dim]
     return dx.to(x.dtype), (dy * normed).sum(others).to(x.dtype), dy.sum(others)
