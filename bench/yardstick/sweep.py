@@ -90,14 +90,11 @@ def compile_point(point, backend):
     return fn, compiled, row
 
 
-def measure_point(point, fn, compiled, row, rate):
+def measure_point(point, compiled, row, rate):
     input_sets = [build(point)[1] for _ in range(3)]
     outputs, turns = compiled(*input_sets[0]), itertools.cycle(input_sets)
     row["device_us"] = device_us(lambda: compiled(*next(turns)), calls=3)
     row["floor_us"] = sum(t.nbytes for t in tree_leaves((input_sets[0], outputs))) / rate
-    if row["backend"] == "fuser":
-        verify(fn, input_sets[0], outputs, row)
-    return row
 
 
 def measure_share(jobs):
@@ -109,12 +106,18 @@ def measure_share(jobs):
         COMPILED.wait()
     with GPU:
         rate = copy_bytes_per_us()
-        rows = [measure_point(*job, rate) for job in ready]
+        for point, _, compiled, row in ready:
+            measure_point(point, compiled, row, rate)
+        # Afterwards, so that no timing follows the freeing of the references' gigabytes.
+        for point, fn, compiled, row in ready:
+            if row["backend"] == "fuser":
+                verify(fn, compiled, build(point)[1], row)
         torch.cuda.empty_cache()
-    return rows
+    return [row for *_, row in ready]
 
 
-def verify(fn, args, outputs, row):
+def verify(fn, compiled, args, row):
+    outputs = compiled(*args)
     try:
         if row["operation"] == "argmax":
             assert torch.equal(outputs, fn(*args)), "other positions than eager's"
