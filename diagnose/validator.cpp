@@ -3,7 +3,6 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "diagnose/non_finite.h"
 #include "diagnose/reproduction.h"
@@ -44,8 +43,10 @@ int64_t work_of(const Graph& graph) {
 }
 
 bool is_too_large_to_bound(const Graph& graph) {
-  return std::ranges::any_of(std::views::iota(0, graph.size()),
-                             [&](NodeId id) { return graph[id].type.elements().hint() > kMostBoundedElements; });
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].type.elements().hint() > kMostBoundedElements) return true;
+  }
+  return false;
 }
 
 std::vector<Tensor> tensors_of(const Graph& graph, const Evaluation& evaluation) {
