@@ -71,14 +71,15 @@ class Cluster {
       Fiber& fiber = fibers_[thread];
       fiber.shuffles = 0;
       fiber.context.uc_stack = {.ss_sp = fiber.stack.get(), .ss_size = kStackBytes};
+      // A thread ends by returning, which clears AddressSanitizer's marks from its stack.
+      fiber.context.uc_link = &caller_;
       makecontext(&fiber.context, run_thread, 0);
     }
     warps_.assign(count / kWarpThreads, {});
     blocks_.assign(launch_.cluster, {});
     whole_.clear();
     running_ = count;
-    take_next();
-    swapcontext(&caller_, &fibers_[current_].context);
+    while (take_next()) swapcontext(&caller_, &fibers_[current_].context);
     expect(running_ == 0, "every thread reaches each barrier and shuffle");
   }
 
@@ -88,7 +89,6 @@ class Cluster {
     Cluster& self = instance();
     self.launch_.entry(&self.machine_, self.launch_.arguments);
     --self.running_;
-    setcontext(self.next_context());
   }
 
   // Those who waited go first, so that a warp runs as far ahead of the others as its barriers allow.
