@@ -6,7 +6,7 @@
 
 namespace fuser {
 
-constexpr const char* kInTile = ".elements + (columns * row_thread + column)";
+constexpr const char* kInTile = ".elements() + (columns * row_thread + column)";
 
 AccessPrinter::AccessPrinter(const Stage& stage, Draft& draft, ValuePrinter& values)
     : stage_(stage), body_(stage.body), mapping_(stage.mapping), draft_(draft), values_(values) {}
@@ -47,6 +47,19 @@ void AccessPrinter::for_vectors_inside(const std::function<void()>& print) {
     print();
     values_.close();
   });
+}
+
+void AccessPrinter::apart_for_whole_turns(const std::function<void()>& print) {
+  const Spread& columns = mapping_.columns;
+  if (!columns.loops || !values_.checks_columns) return print();
+  values_.checks_columns = false;
+  values_.open(fmt::format("if (turn_column + {} < columns)", columns.threads * (columns.steps - 1)));
+  print();
+  values_.close();
+  values_.checks_columns = true;
+  values_.open("else");
+  print();
+  values_.close();
 }
 
 void AccessPrinter::for_lanes(uint32_t variables, const std::function<void()>& print) {
@@ -151,9 +164,7 @@ std::string AccessPrinter::store_tile(const StageStore& store) const {
 
 void AccessPrinter::flush_tiles() {
   for (const StageStore& store : stage_.stores) {
-    if (store.access.tiled)
-      draft_.line("{}.flush(in_global({}) + tile_start, tile_count);", store_tile(store),
-                  values_.pointer(store.buffer));
+    if (store.access.tiled) draft_.line("{}.flush({}, tile_count);", store_tile(store), values_.pointer(store.buffer));
   }
 }
 
@@ -183,7 +194,7 @@ int AccessPrinter::declare_staging(int offset) {
 void AccessPrinter::start_copies(bool by_column) {
   for (ValueId id = 0; id < std::ssize(stage_.loads) && by_column; ++id) {
     if (stage_.loads[id].tiled)
-      draft_.line("{}.fetch({} + tile_start, tile_count, i64(rows_left) * columns);", load_tile(id),
+      draft_.line("{}.fetch({}, tile_count, i64(rows) * columns);", load_tile(id),
                   values_.pointer(body_.values[id].buffer));
   }
   for_steps(by_column ? kColumnBits : 0, [&] {
@@ -233,8 +244,10 @@ void AccessPrinter::issue_load(ValueId id) {
   const Value& value = body_.values[id];
   const Access& access = stage_.loads[id];
   const std::string target = values_.name(id, "in") + subscripts(with_vectors(value.variables) & ~access.lanes);
-  if (access.staged && !access.tiled)
-    return draft_.line("{} = load<{}, {}>({});", target, access.elements, access.width, staging_slot(id));
+  if (access.staged) {
+    return draft_.line("{} = load<{}, {}>({});", target, access.elements, access.width,
+                       access.tiled ? load_tile(id) + kInTile : staging_slot(id));
+  }
   const uint32_t unchecked = values_.repeats_first_row() ? kRowBits : 0;
   const std::string condition = wanted(access, value.variables & ~unchecked, tested_mask(id));
   if (access.shifted || access.windowed) {
@@ -244,8 +257,7 @@ void AccessPrinter::issue_load(ValueId id) {
     return draft_.line("{} = {}(in_global({}), {}, {}{});", target, function, values_.pointer(value.buffer),
                        values_.index(access.start), span(id), as_argument(condition));
   }
-  const std::string source =
-      access.tiled ? load_tile(id) + kInTile : address(value.buffer, access, fmt::format("offset{}", id));
+  const std::string source = address(value.buffer, access, fmt::format("offset{}", id));
   if (body_.buffers[value.buffer].partial)
     return draft_.line("if ({}) {} = *({});", as_condition(condition), target, source);
   if (const auto bounds = readable_bounds(id)) {

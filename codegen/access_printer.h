@@ -16,6 +16,8 @@ class AccessPrinter {
   void for_steps(uint32_t variables, const std::function<void()>& print);
   // As for_steps. In a loop along the row it skips vectors outside it, and has a version without checks for whole ones.
   void for_vectors_inside(const std::function<void()>& print);
+  // In a loop along the row, prints a version without checks for the turns in which all steps are inside it.
+  void apart_for_whole_turns(const std::function<void()>& print);
   // Runs `print` inside the loops over the lanes among `variables`.
   void for_lanes(uint32_t variables, const std::function<void()>& print);
   // "[step][row_lane]" and the like, or those extents, for an array that varies with `variables`.

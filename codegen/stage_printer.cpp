@@ -55,7 +55,7 @@ class StagePrinter {
   std::vector<ValueId> reductions_over(uint32_t variables) const {
     std::vector<ValueId> found;
     for (ValueId id = 0; id < std::ssize(body_.values); ++id) {
-      if (body_.values[id].kind == Kind::kReduce && body_.values[id].reduced == variables) found.push_back(id);
+      if (body_.values[id].keeps_state() && body_.values[id].reduced == variables) found.push_back(id);
     }
     return found;
   }
@@ -73,7 +73,8 @@ class StagePrinter {
       if (only_fast) return draft_.line("const Index {0}_{2} = {3}, {1}_{2} = 0;", first, second, what, source);
       draft_.line("const Index {0}_{2} = {3} % {4}, {1}_{2} = {3} / {4};", first, second, what, source, fast);
     };
-    split("thread", "threadIdx.x", rows_fast, std::to_string((rows_fast ? rows : columns).threads),
+    draft_.line("const unsigned thread = own_thread<{}>();", mapping_.threads());
+    split("thread", "thread", rows_fast, std::to_string((rows_fast ? rows : columns).threads),
           (rows_fast ? columns : rows).threads == 1);
     if (mapping_.backwards)
       draft_.line("block = {} - 1 - block;", values_.size("blocks", mapping_.blocks(), "unsigned"));
@@ -138,9 +139,9 @@ class StagePrinter {
     std::vector<ValueId> tables;
     for (ValueId id = 0; id < std::ssize(body_.values) && !mapping_.columns.loops; ++id) {
       const Value& value = body_.values[id];
-      const bool in_vectors = stage_.loads[id].lanes != 0 && !stage_.loads[id].staged;
-      if (in_vectors && (value.variables & kRowBits) == 0 && body_.needs(value).empty() &&
-          !body_.buffers[value.buffer].written)
+      const bool in_vectors = stage_.loads[id].lanes != 0 || mapping_.columns.lanes == 1;
+      if (in_vectors && !stage_.loads[id].staged && (value.variables & kRowBits) == 0 && body_.needs(value).empty() &&
+          value.kind == Kind::kLoad && !body_.buffers[value.buffer].written)
         tables.push_back(id);
     }
     accesses_.load(tables, true);
@@ -255,26 +256,50 @@ class StagePrinter {
     return state;
   }
 
-  void accumulate(ValueId id, std::string_view action = "add") {
+  bool takes_batches(ValueId id) const { return body_.values[id].state.takes_batches() && !merges(id); }
+
+  std::string batch_type(ValueId id, int states, int elements) const {
+    return fmt::format("Batch<{}, {}, {}>", register_type(body_.values[id].state.element), states, elements);
+  }
+
+  void accumulate(ValueId id) {
     const Value& value = body_.values[id];
     std::string arguments = values_.value(value.operands[0]);
     if (value.operands.size() > 1) arguments += ", " + values_.value(value.operands[1]);
-    const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() > 1 &&
-                         value.reduced == kColumnBits && body_.values[value.operands[1]].index == stage_.column;
+    const bool along = value.reduced == kColumnBits;
+    const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() > 1 && along &&
+                         body_.values[value.operands[1]].index == stage_.column;
+    std::string action = own_state(id) + (merges(id) ? ".merge" : ascends ? ".add_later" : ".add");
+    if (takes_batches(id) && along) {
+      const int lanes = mapping_.columns.lanes;
+      action = values_.name(id, "batch") + ".put";
+      arguments = fmt::format("{}, {} * {} + {}, {}", mapping_.rows.lanes > 1 ? "row_lane" : "0", lanes,
+                              mapping_.batch_steps() > 1 ? "step" : "0", lanes > 1 ? "column_lane" : "0", arguments);
+    } else if (takes_batches(id)) {
+      action = ValuePrinter::state_type(value.state) + "::add";
+      arguments = fmt::format("&{}, {}().put(0, 0, {})", own_state(id), batch_type(id, 1, 1), arguments);
+    }
     const std::string inside = values_.inside(value.reduced);
-    draft_.line("{}{}.{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), own_state(id),
-                merges(id) ? "merge"
-                : ascends  ? "add_later"
-                           : action,
-                arguments);
+    draft_.line("{}{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), action, arguments);
   }
 
-  void prepare_exponentials(std::span<const ValueId> reductions) {
-    for (ValueId id : reductions) {
-      if (body_.values[id].state.op != Op::kExp || merges(id)) continue;
-      accesses_.for_lanes(kAllBits, [&] { accumulate(id, "expect"); });
-      accesses_.for_lanes(body_.values[id].variables, [&] { draft_.line("{}.prepare();", own_state(id)); });
-    }
+  // Runs `print_vector` for each step of a turn, and hands the states among `along` the batches that it fills.
+  void in_batches(std::vector<ValueId> along, const std::function<void()>& print_vector) {
+    std::erase_if(along, [&](ValueId id) { return !takes_batches(id); });
+    if (along.empty()) return accesses_.for_vectors_inside(print_vector);
+    auto batch = [&](const std::function<void()>& fill) {
+      for (ValueId id : along) {
+        draft_.line("{} {};", batch_type(id, mapping_.rows.lanes, mapping_.batch_steps() * mapping_.columns.lanes),
+                    values_.name(id, "batch"));
+      }
+      fill();
+      for (ValueId id : along) {
+        draft_.line("{}::add({}, {});", ValuePrinter::state_type(body_.values[id].state), values_.name(id, "state"),
+                    values_.name(id, "batch"));
+      }
+    };
+    if (mapping_.batch_steps() == 1) return accesses_.for_vectors_inside([&] { batch(print_vector); });
+    accesses_.apart_for_whole_turns([&] { batch([&] { accesses_.for_vectors_inside(print_vector); }); });
   }
 
   void print_scan(ValueId id) {
@@ -302,7 +327,7 @@ class StagePrinter {
     std::vector<ValueId> across;  // whose states last for one turn of the loop along the row
     for (ValueId id = 0; id < std::ssize(body_.values); ++id) {
       const Value& value = body_.values[id];
-      if (value.kind != Kind::kReduce || stage_.phases[id] != phase + (value.reduced == kColumnBits ? 1 : 0)) continue;
+      if (!value.keeps_state() || stage_.phases[id] != phase + (value.reduced == kColumnBits ? 1 : 0)) continue;
       reductions.push_back(id);
       if (value.reduced == kColumnBits) along.push_back(id);
       if (value.reduced == kRowBits && mapping_.columns.loops) across.push_back(id);
@@ -327,8 +352,7 @@ class StagePrinter {
       std::ranges::for_each(scans, [&](ValueId id) { print_scan(id); });
       accesses_.load(values_.unknown(roots), true);
       declare_across(across);
-      accesses_.for_vectors_inside([&] {
-        prepare_exponentials(reductions);
+      in_batches(along, [&] {
         accesses_.store(stores, kAllBits,
                         [&] { std::ranges::for_each(reductions, [&](ValueId id) { accumulate(id); }); });
       });

@@ -283,8 +283,11 @@ std::string ValuePrinter::state_type(const State& state) {
 std::string ValuePrinter::reduction_result(ValueId id) {
   const Value& value = body_.values[id];
   const Op op = value.state.op;
-  std::string state = fmt::format("{}[{}].{}", name(id, "state"), stage_.work.row_lanes > 1 ? "row_lane" : "0",
-                                  op == Op::kExp || op == Op::kArgmax || op == Op::kArgmin ? "result()" : "value");
+  std::string state = fmt::format("{}[{}].", name(value.keeps_state() ? id : value.keeper, "state"),
+                                  stage_.work.row_lanes > 1 ? "row_lane" : "0");
+  if (op == Op::kVar && value.op == Op::kMean) return state + "mean";
+  if (op == Op::kExp && value.op == Op::kAmax) return state + "largest";
+  state += op == Op::kExp || op == Op::kArgmax || op == Op::kArgmin ? "result()" : "value";
   if (value.op != Op::kMean && value.op != Op::kVar) return state;
   const Node& node = graph_[value.node];
   const std::string count = size(fmt::format("count{}", id), reduced_count(graph_, node), "i64");

@@ -332,15 +332,17 @@ class Arranger {
       for (ValueId needed : body_.needs(value)) phases[id] = std::max(phases[id], phases[needed]);
       if (value.kind != Value::Kind::kReduce && value.kind != Value::Kind::kScan) continue;
       if (result_.reduces_along) work.passes = std::max(work.passes, phases[id] + 1);
+      const int words = value.keeper == kNoValue ? value.state.words() : 0;
       if (value.kind == Value::Kind::kScan) {
-        work.scan_words += value.state.words();
+        work.scan_words += words;
       } else if (result_.reduces_along && value.reduced == columns) {
         ++phases[id];
-        work.along_words += value.state.words();
+        work.along_words += words;
+        if (words > 0 && value.state.takes_batches()) ++work.batched_states;
       } else if (value.reduced == space_.all()) {
         work.reduces_all = true;
       } else {
-        work.across_words += value.state.words();
+        work.across_words += words;
       }
     }
     for (const Store& store : body_.stores) {

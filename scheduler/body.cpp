@@ -39,10 +39,10 @@ absl::InlinedVector<ValueId, 4> Body::needs(const Value& value) const {
 
 int Value::instructions() const {
   int cost = 1;
-  if (kind == Kind::kConstant || kind == Kind::kHostScalar) {
+  if (kind == Kind::kConstant || kind == Kind::kHostScalar || keeper != kNoValue) {
     cost = 0;
   } else if (kind == Kind::kReduce) {
-    cost = state.op == Op::kExp ? 7 : state.words() > 1 ? 6 : 1;
+    cost = state.takes_batches() ? 5 : state.words() > 1 ? 6 : 1;
   } else if (kind == Kind::kScan) {
     cost = 3 * state.words();
   } else if (kind == Kind::kOperation) {

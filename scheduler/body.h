@@ -20,6 +20,8 @@ struct State {
   bool long_positions = false;
 
   int words() const;
+  // Whether it takes its elements several at a time.
+  bool takes_batches() const { return op == Op::kExp || op == Op::kVar; }
 };
 
 // Memory that a kernel reads or writes.
@@ -61,9 +63,11 @@ struct Value {
   int buffer = -1;
   Number constant;
   State state;
-  uint32_t reduced = 0;    // the variables that a reduction runs over
-  uint32_t variables = 0;  // a bit for each variable that it depends on
+  ValueId keeper = kNoValue;  // an earlier reduction whose state also has this one's result
+  uint32_t reduced = 0;       // the variables that a reduction runs over
+  uint32_t variables = 0;     // a bit for each variable that it depends on
 
+  bool keeps_state() const { return kind == Kind::kReduce && keeper == kNoValue; }
   // On a GPU, each time that it is computed, or that a reduction takes in an element.
   int instructions() const;
 };

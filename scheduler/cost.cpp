@@ -22,6 +22,7 @@ constexpr double kIssueEfficiency = 0.89;
 // Instructions of one thread.
 constexpr double kTurnInstructions = 15.0;
 constexpr double kPeelInstructions = 20.0;
+constexpr double kBatchInstructions = 10.0;
 constexpr double kNarrowInstructions = 4.9;
 constexpr double kScatteredInstructions = 39.0;
 constexpr double kShiftedInstructions = 62.0;
@@ -157,6 +158,7 @@ class Model {
     const double scans = lanes * work_.scan_words * (levels(team.in_warp) + team.warps) * kMergeInstructions +
                          (work_.scan_words > 0 && team.warps > 1 ? 2 * kBarrierInstructions / columns.steps : 0);
     const double per_vector = lanes * columns.lanes * per_point + scans + work_.shifted_loads * kShiftedInstructions +
+                              lanes * work_.batched_states * kBatchInstructions / mapping_.batch_steps() +
                               (work_.peeled && !columns.loops ? kPeelInstructions * passes_ : 0);
     const double per_round = vectors_ * per_vector + (turns_ * (columns.loops ? passes_ : 1) + 1) * kTurnInstructions +
                              lanes * work_.row_instructions +

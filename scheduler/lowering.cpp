@@ -387,13 +387,13 @@ class Lowering {
     const bool finds_position = node.op == Op::kArgmax || node.op == Op::kArgmin;
     value.state.long_positions =
         finds_position && !assume_at_most(reduced_count(graph_, node), std::numeric_limits<int32_t>::max());
-    const auto online = rules_.online.find(anchor.node);
-    if (online != rules_.online.end()) value.state.op = Op::kExp;
     if (const auto partial = rules_.partial.find(anchor.node); partial != rules_.partial.end()) {
+      value.state = partial->second.state;
       const Index index = flat(anchor.reduced) * space_.count(set_of(anchor.axes)) + value.index;
       value.operands = {load(partial->second, index, kNoValue, anchor.node)};
     } else {
-      const NodeId operand = online != rules_.online.end() ? online->second : node.operands[0];
+      const NodeId operand = elements_of(anchor);
+      value.state.op = state_of(anchor);
       const Place where = place(operand_position(anchor), kNoValue);
       if (value.state.op == node.op && numerics(operand).contracted && is_member(operand)) {
         value.operands = {operand_at(operand, 0, where), operand_at(operand, 1, where)};
@@ -404,7 +404,37 @@ class Lowering {
         value.operands.push_back(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = flat(anchor.reduced)}));
       }
     }
+    value.keeper = keeper_of(value);
     reductions_[anchor.node] = body_.add(std::move(value));
+  }
+
+  NodeId elements_of(const Anchor& reduction) const {
+    const auto online = rules_.online.find(reduction.node);
+    return online != rules_.online.end() ? online->second : graph_[reduction.node].operands[0];
+  }
+
+  // A variance finds the mean on its way, and a sum of exponentials the largest element.
+  Op state_of(const Anchor& reduction) const {
+    auto own = [&](const Anchor& anchor) {
+      return rules_.online.contains(anchor.node) ? Op::kExp : graph_[anchor.node].op;
+    };
+    const Op op = own(reduction);
+    const Op wider = op == Op::kMean ? Op::kVar : op == Op::kAmax ? Op::kExp : op;
+    const bool found = std::ranges::any_of(space_.reductions, [&](const Anchor& other) {
+      return own(other) == wider && elements_of(other) == elements_of(reduction) && other.axes == reduction.axes &&
+             other.reduced == reduction.reduced;
+    });
+    return found ? wider : op;
+  }
+
+  ValueId keeper_of(const Value& reduction) const {
+    for (const auto& [node, id] : reductions_) {
+      const Value& other = body_.values[id];
+      if (other.keeps_state() && other.state.takes_batches() && other.state.op == reduction.state.op &&
+          other.operands == reduction.operands && other.reduced == reduction.reduced && other.index == reduction.index)
+        return id;
+    }
+    return kNoValue;
   }
 
   void scan(const Anchor& anchor) {

@@ -29,6 +29,7 @@ struct Work {
   int along_words = 0;     // of the states that reductions along the rows keep for each row
   int across_words = 0;    // and those across the rows, for each column
   int scan_words = 0;      // and scans along the rows, for each point
+  int batched_states = 0;  // of those along the rows, the ones that take their elements in batches
   bool reduces_all = false;
   bool must_finish = false;    // its rows may not be split over blocks
   bool may_pack = true;        // other kernels may be there to share its launch
@@ -85,6 +86,8 @@ struct Mapping {
   Extent blocks() const { return rows.blocks * columns.blocks; }
   // Whether a reduction along a row ends within the launch.
   bool finishes_rows() const { return clustered || columns.blocks == 1; }
+  // The steps whose elements are one batch. In a loop, a vector along the row is enough, and has its own checks.
+  int batch_steps() const { return columns.loops && columns.lanes > 1 ? 1 : columns.steps; }
   bool shares_launches() const { return threads() == kBlockThreads && !clustered && staged_turns == 0; }
 };
 

@@ -251,6 +251,8 @@ class Planner {
       const bool is_along = arrangement.reduces_along && value.reduced == *along;
       if (is_along && finishes) {
         save_result(body, id, kept, space.count(kept));
+      } else if (value.keeper != kNoValue) {
+        share_states(value.node, body.values[value.keeper].node);
       } else {
         const Extent across = mapping.rows.blocks * separate_row_threads(arrangement.work, mapping);
         const Extent parts = is_along ? mapping.columns.blocks : kept == 0 ? mapping.blocks() : across;
@@ -303,6 +305,12 @@ class Planner {
     plan_.bytes += (count * parts).hint() * bytes;
     const Buffer buffer{.node = node, .dtype = DType::kF32, .span = count * parts, .partial = true, .state = state};
     return {id, add_scratch(body, buffer, bytes), count};
+  }
+
+  void share_states(NodeId node, NodeId keeper) {
+    partial_ |= bit_of(node);
+    parts_.emplace(node, Extent(parts_.at(keeper)));
+    rules_.partial.emplace(node, Buffer(rules_.partial.at(keeper)));
   }
 
   const PlanContext& context_;

@@ -49,6 +49,13 @@ inline float round_to(float value) {
   return T::kIsTopOfFloat ? as_float(pair) : widen(T(), pair, 1);
 }
 
+//@ approximate_divide
+// Where many share a divisor, each takes two products. The scale keeps the reciprocal a normal number.
+inline float approximate_divide(float a, float b) {
+  const float scale = fabs(b) > 0x1p126f ? 0.25f : fabs(b) < 0x1p-126f ? 0x1p24f : 1.0f;
+  return a * scale * rough_reciprocal(b * scale);
+}
+
 //@ approximate_exp
 // The square reaches the denormal results that the instruction would flush.
 inline float approximate_exp(float a) {

@@ -203,37 +203,42 @@ inline void stage(T* slot, const T* address, Index last, bool wanted = true) {
 template <class T, int kCapacity, int kThreads>
 struct Tile {
   static constexpr int kLanes = 16 / sizeof(T);
-  T* elements;
+  T* vectors;
+  i64 base;  // where the first of them is in the tensor
   int skew;
 
-  Tile(unsigned char* shared, i64 start) : elements((T*)shared + start % kLanes), skew(start % kLanes) {}
+  Tile(unsigned char* shared, i64 start) : vectors((T*)shared), base(start & -kLanes), skew(start & (kLanes - 1)) {}
 
-  template <class Move>
-  void for_vectors(int count, Move move) const {
+  T* elements() const { return vectors + skew; }
+
+  // The thread's vectors that start in [first, end), in shared memory and in the tensor.
+  template <class Element, class Move>
+  void for_vectors(Element* tensor, int first, int end, Move move) const {
+    const int own = kLanes * own_thread<kThreads>();
+    tensor = as_base(tensor + base + own);
 #pragma unroll
-    for (int turn = 0; turn <= kCapacity / (kLanes * kThreads); ++turn) {
-      const int at = kLanes * int(threadIdx.x + turn * kThreads) - skew;
-      if (at < count) move(at);
+    for (int turn = 0; turn <= kCapacity; turn += kLanes * kThreads) {
+      if ((turn > 0 || own >= first) && own < end - turn) move(vectors + own + turn, tensor + turn);
     }
   }
 
-  // The tensor has `left` elements from `start` on.
-  void fetch(const T* start, int count, i64 left) const {
-    if (count <= 0) return;
-    const int whole = left < count + kLanes ? int(left) - (int(left) + skew) % kLanes : count;
-    for_vectors(whole < count ? whole : count, [&](int at) { copy_async<16>(elements + at, start + at); });
-    const int at = whole + threadIdx.x;
-    if (at >= 0 && at < count) elements[at] = start[at];
+  // Of a tensor of `span` elements, whose last vector may be only partly there.
+  void fetch(const T* tensor, int count, i64 span) const {
+    const int end = count <= 0 ? 0 : skew + count;
+    const bool cut = span % kLanes != 0 && base + end > (span & -kLanes);
+    const int whole = cut ? end & -kLanes : end;
+    for_vectors(tensor, 0, whole, [](T* to, const T* from) { copy_async<16>(to, from); });
+    if (const int at = whole + threadIdx.x; cut && at < end) vectors[at] = tensor[base + at];
   }
 
-  void flush(T* start, int count) const {
-    for_vectors(count - kLanes + 1, [&](int at) {
-      if (at >= 0) *(Chunk<16>*)(start + at) = *(const Chunk<16>*)(elements + at);
-    });
+  void flush(T* tensor, int count) const {
+    const int end = skew + count, first = (skew + kLanes - 1) & -kLanes, whole = end & -kLanes;
+    for_vectors(tensor, first, whole, [](const T* from, T* to) { *(Chunk<16>*)to = *(const Chunk<16>*)from; });
+    if (threadIdx.x >= 2 * kLanes) return;
     // The elements of the partial vectors at the two ends.
-    const int head = (kLanes - skew) % kLanes, lane = threadIdx.x % kLanes;
-    const int at = threadIdx.x < kLanes ? lane : count - (count + skew) % kLanes + lane;
-    if (threadIdx.x < 2 * kLanes && at >= 0 && at < count && (threadIdx.x < kLanes ? at < head : at >= head)) start[at] = elements[at];
+    const bool head = threadIdx.x < kLanes;
+    const int at = (head ? 0 : whole) + threadIdx.x % kLanes;
+    if (at >= skew && at < end && head == (at < first)) tensor[base + at] = vectors[at];
   }
 };
 

@@ -36,12 +36,6 @@ inline float rough_reciprocal(float a) {
   return a;
 }
 
-//@ approximate_divide
-inline float approximate_divide(float a, float b) {
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-
 //@ approximate_sqrt
 inline float approximate_sqrt(float a) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(a));
@@ -110,6 +104,23 @@ template <class T>
 inline T* in_global(T* address) {
   __builtin_assume(__isGlobal(address));
   return address;
+}
+
+//@ as_base
+// Keeps the compiler from taking an address apart again, so that those at constant distances from it cost nothing.
+template <class T>
+inline T* as_base(T* address) {
+  asm("" : "+l"(address));
+  return in_global(address);
+}
+
+//@ own_thread
+// The launch's bounds do not tell the compiler this, and it would check each step against the row's end.
+template <int kThreads>
+inline int own_thread() {
+  const unsigned thread = threadIdx.x;
+  __builtin_assume(thread < kThreads);
+  return thread;
 }
 
 //@ shift_down

@@ -81,6 +81,29 @@ struct Best {
   Position result() const { return value == highest<Position>() ? 0 : value; }
 };
 
+//@ Batch
+// Up to N elements for each of kStates states, which do part of their work once for all. Missing ones are -infinity.
+template <class T, int kStates, int N>
+struct Batch {
+  T elements[kStates][N];
+  bool has[N];
+  Batch() {
+#pragma unroll
+    for (int i = 0; i < kStates * N; ++i) elements[i / N][i % N] = lowest<T>(), has[i % N] = false;
+  }
+  Batch& put(int state, int place, T element) {
+    elements[state][place] = element, has[place] = true;
+    return *this;
+  }
+  template <class Take>
+  void each(int state, Take take) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (has[i]) take(elements[state][i]);
+    }
+  }
+};
+
 //@ Exponentials
 // The sum of exp(x - amax(x)). The terms are relative to an element near the largest, which changes seldom, so that
 // the errors of rescaling do not pile up.
@@ -88,14 +111,20 @@ struct Exponentials {
   float sum, origin, largest;
   Exponentials() : sum(0), origin(-3.4028235e38f), largest(lowest<float>()) {}
   static float power(float exponent) { return rough_exp2(exponent * 1.44269504f); }
-  // For a batch of elements: `expect` each, `prepare`, and `add` each.
-  void expect(float element) { largest = max_nan(largest, element); }
-  void prepare() {
-    const float higher = largest - origin > 4 ? largest : origin;
-    sum *= power(origin - higher);
-    origin = higher;
+  template <int kStates, int N>
+  static void add(Exponentials* states, const Batch<float, kStates, N>& batch) {
+#pragma unroll
+    for (int i = 0; i < kStates; ++i) {
+      auto& [sum, origin, largest] = states[i];
+#pragma unroll
+      for (float element : batch.elements[i]) largest = max_nan(largest, element);
+      const float higher = largest - origin > 4 ? largest : origin;
+      sum *= power(origin - higher);
+      origin = higher;
+#pragma unroll
+      for (float element : batch.elements[i]) sum += power(element - origin);
+    }
   }
-  void add(float element) { sum += power(element - origin); }
   void merge(const Exponentials& other) {
     const float higher = max_nan(origin, other.origin);
     sum = sum * power(origin - higher) + other.sum * power(other.origin - higher);
@@ -106,26 +135,48 @@ struct Exponentials {
 };
 
 //@ Deviation
-// The sum of squared distances from the mean, by Welford's update and Chan's merge.
+// The mean and the sum of squared distances from it, by Welford's update and Chan's merge. An infinite mean stays so.
 template <class T>
 struct Deviation {
   static constexpr bool kOrderMatters = true;
   T value, mean, count;
   Deviation() : value(0), mean(0), count(0) {}
-  T share(T part) const {
-    if constexpr (sizeof(T) == 4) return part * rough_reciprocal(count);
-    else return part / count;
+  static T bounded(T number) {
+    constexpr T kMost = sizeof(T) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+    return min_nan(max_nan(number, -kMost), kMost);
   }
-  void add(T element) {
-    const T distance = element - mean;
-    count += 1;
-    mean = count == 1 ? element : fma(distance, share(1), mean);
-    value = fma(distance, element - mean, value);
+  static T share(T part, T whole) {
+    if constexpr (sizeof(T) == 4) return part * rough_reciprocal(whole);
+    else return part / whole;
+  }
+  template <int kStates, int N>
+  static void add(Deviation* states, const Batch<T, kStates, N>& batch) {
+    const T own = states[0].count;
+    T added = 0;
+    batch.each(0, [&](T) { added += 1; });
+    const T weight = share(1, own + added);
+    // A rough mean to start from, since distances from a far one would lose digits.
+    if (own == 0) {
+#pragma unroll
+      for (int i = 0; i < kStates; ++i) {
+        T mean = 0;
+        batch.each(i, [&](T element) { mean = fma(element, weight, mean); });
+        states[i].mean = bounded(mean);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kStates; ++i) {
+      T shift = 0;
+      batch.each(i, [&, origin = bounded(states[i].mean)](T element) { shift = fma(element - origin, weight, shift); });
+      T mean = states[i].mean + shift, value = fma(shift * own, shift, states[i].value);
+      batch.each(i, [&](T element) { value = fma(element - mean, element - mean, value); });
+      states[i].value = value, states[i].mean = mean, states[i].count = own + added;
+    }
   }
   void merge(const Deviation& other) {
-    const T distance = other.mean - mean, own = count;
+    const T distance = other.mean - bounded(mean), own = count;
     count += other.count;
-    const T weight = own == 0 ? T(1) : share(other.count);
+    const T weight = own == 0 ? T(1) : share(other.count, count);
     mean = fma(distance, weight, mean);
     value = fma(distance * own, distance * weight, value + other.value);
   }

@@ -38,7 +38,6 @@ inline unsigned long long bits_of(double value) { return __builtin_bit_cast(unsi
 inline float flushed(float a) { return fabs(a) < 0x1p-126f ? copysign(0.0f, a) : a; }
 inline float rough_exp2(float a) { return flushed(exp2(a)); }
 inline float rough_reciprocal(float a) { return flushed(1 / flushed(a)); }
-inline float approximate_divide(float a, float b) { return a / b; }
 inline float approximate_sqrt(float a) { return sqrt(a); }
 
 template <int kExponentBits, int kFractionBits, bool kHasInfinity = true>
@@ -55,6 +54,10 @@ inline float from_e4m3(unsigned short code) { return as_float(fuser::math::Minif
 
 template <class T>
 inline T* in_global(T* address) { return address; }
+template <class T>
+inline T* as_base(T* address) { return address; }
+template <int kThreads>
+inline int own_thread() { return threadIdx.x; }
 inline unsigned char* shared_memory() { return machine->shared; }
 inline unsigned shift_down(unsigned low, unsigned high, int bits) { return (low | (unsigned long)high << 32) >> bits % 32; }
 inline unsigned shuffle_xor(unsigned word, int distance) { return machine->shuffle(word, distance); }
