@@ -6,7 +6,7 @@
 
 namespace fuser {
 
-constexpr const char* kInTile = ".elements() + (columns * row_thread + column)";
+constexpr const char* kInTile = ".elements() + (columns * row_thread + column - tile_column)";
 
 AccessPrinter::AccessPrinter(const Stage& stage, Draft& draft, ValuePrinter& values)
     : stage_(stage), body_(stage.body), mapping_(stage.mapping), draft_(draft), values_(values) {}
@@ -134,8 +134,8 @@ bool AccessPrinter::is_by_column(ValueId load) const { return (body_.values[load
 
 std::string AccessPrinter::staging_slot(ValueId load) {
   std::string slot = mapping_.staged_rows > 1 ? "shelf" : "0";
-  if (mapping_.columns.loops && is_by_column(load))
-    slot = mapping_.staged_rows > 1 ? fmt::format("(shelf * {} + turn)", mapping_.staged_turns) : "turn";
+  if (mapping_.columns.loops)
+    slot = mapping_.zigzags ? fmt::format("unsigned(turn) % {}", mapping_.staged_turns) : "turn";
   if (mapping_.columns.steps > 1 && is_by_column(load))
     slot = fmt::format("({} * {} + step)", slot, mapping_.columns.steps);
   return fmt::format("{} + {} * {}", values_.name(load, "staged"), slot,
@@ -197,10 +197,14 @@ void AccessPrinter::start_copies(bool by_column) {
       draft_.line("{}.fetch({}, tile_count, i64(rows) * columns);", load_tile(id),
                   values_.pointer(body_.values[id].buffer));
   }
+  std::vector<ValueId> vectors;
+  for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
+    if (stage_.loads[id].staged && !stage_.loads[id].tiled && is_by_column(id) == by_column) vectors.push_back(id);
+  }
+  if (vectors.empty()) return;
   for_steps(by_column ? kColumnBits : 0, [&] {
-    for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
+    for (ValueId id : vectors) {
       const Access& access = stage_.loads[id];
-      if (!access.staged || access.tiled || is_by_column(id) != by_column) continue;
       const Value& value = body_.values[id];
       const auto bounds = readable_bounds(id);
       draft_.line("stage<{}, {}>({}, {}, {}{});", access.elements, access.width, staging_slot(id),

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "codegen/value_printer.h"
+#include "scheduler/occupancy.h"
 
 namespace fuser {
 
@@ -12,7 +13,7 @@ class MeetingPrinter {
   // It takes shared memory from `shared_bytes` on, and adds to that.
   MeetingPrinter(const Stage& stage, Draft& draft, ValuePrinter& values, int& shared_bytes);
 
-  // The threads of a row, in all the blocks of a cluster.
+  // The threads of a row, in all the blocks of a crew.
   void meet_along(std::span<const ValueId> reductions);
   // A block's threads of a column, for one step. Returns whether that took shared memory.
   bool meet_across(std::span<const ValueId> reductions, const std::string& step);
@@ -20,12 +21,14 @@ class MeetingPrinter {
   void meet_all(std::span<const ValueId> reductions);
   // The threads of a row turn the elements of a scan's turn into its results.
   void meet_in_order(ValueId scan);
-  // No block may write to another's memory before this.
-  void await_cluster_start();
+  // At a block's start, if it has a crew.
+  void form_crew();
+  // No block may send anything before this.
+  void await_crew();
 
  private:
   // `count` threads, `stride` apart, in each of `blocks` blocks. Each has `states` states of a reduction.
-  struct Meeting {
+  struct Party {
     int count;
     int stride;
     int states;
@@ -34,15 +37,19 @@ class MeetingPrinter {
     std::string subscript;
   };
 
-  bool meet(std::span<const ValueId> reductions, const Meeting& meeting);
+  bool meet(std::span<const ValueId> reductions, const Party& party);
+  // The place after the `taken` bytes at `base`, which grow by its size.
+  std::string buffer(std::string_view base, int& taken, ValueId reduction, int states, bool repeats) const;
   std::string shared_buffer(ValueId reduction, int states, bool repeats);
+  int row_stride() const { return stage_.work.rows_fast ? mapping_.rows.threads : 1; }
 
   const Stage& stage_;
   const Mapping& mapping_;
   Draft& draft_;
   ValuePrinter& values_;
   int& shared_bytes_;
-  bool cluster_has_started_ = false;
+  int global_bytes_ = kCounterBytes;  // of the crew's
+  bool crew_has_formed_ = false;
 };
 
 }  // namespace fuser

@@ -118,7 +118,8 @@ LaunchSource generate_launch(const Schedule& schedule, const Step& step, int num
   const Mapping& mapping = forms.front().entries.front().stage->mapping;
   LaunchSource launch{.function = step.name,
                       .threads = mapping.threads(),
-                      .cluster = mapping.clustered ? static_cast<int>(mapping.columns.blocks.hint()) : 1,
+                      .crew = mapping.crew(),
+                      .cooperative = mapping.meeting == Meeting::kGrid,
                       .overlaps = schedule.gpu.has_clusters()};
   list_arguments(forms, launch);
   expect(launch.arguments.size() <= kMaxArgumentWords, "a launch has room for its arguments");
@@ -136,7 +137,8 @@ std::string KernelSource::text() const {
   std::string text;
   for (const LaunchSource& launch : launches) {
     text += fmt::format("// {}: {} blocks of {} threads", launch.function, launch.blocks.text(), launch.threads);
-    if (launch.cluster > 1) text += fmt::format(", in clusters of {}", launch.cluster);
+    if (launch.crew > 1)
+      text += fmt::format(", in {} of {}", launch.cooperative ? "cooperating crews" : "clusters", launch.crew);
     if (launch.shared_bytes > 0) text += fmt::format(", with {} bytes of shared memory", launch.shared_bytes);
     text += "\n\n" + launch.source;
   }

@@ -29,7 +29,8 @@ struct LaunchSource {
   std::string key;     // a hash that is equal for sources that differ only in the graph's names
   Extent blocks;
   int threads;
-  int cluster;
+  int crew;          // neighbouring blocks that meet
+  bool cooperative;  // they do so in the grid, and not as a cluster
   int shared_bytes;
   bool overlaps;      // it may begin while the launch before it ends
   bool synchronizes;  // its threads exchange values

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/access_printer.h"
+#include "codegen/loop_printer.h"
 #include "codegen/meeting_printer.h"
 
 namespace fuser {
@@ -21,31 +21,21 @@ class StagePrinter {
         shared_bytes_(printed.shared_bytes),
         values_(graph, stage, draft_),
         accesses_(stage, draft_, values_),
-        meetings_(stage, draft_, values_, shared_bytes_) {
-    auto is_exact = [&](Extent extent, const Spread& spread) {
-      if (!extent.is_constant() || !spread.blocks.is_constant()) return false;
-      const int64_t covered = spread.tile() * spread.blocks.hint();
-      const bool fixed_turns = &spread == &mapping_.columns && mapping_.staged_turns > 0;
-      const int64_t turns = !spread.loops ? 1 : fixed_turns ? mapping_.staged_turns : extent.hint() / covered;
-      return (!packed || extent == 1) && covered * turns == extent.hint();
-    };
-    values_.checks_rows = !is_exact(stage.work.rows, mapping_.rows) ||
-                          (mapping_.rows.loops && mapping_.staged_rows > 1) || stage.work.ordered;
-    values_.checks_columns = stage.work.peeled || !is_exact(stage.work.columns, mapping_.columns);
-  }
+        loops_(stage, packed, draft_, values_, accesses_),
+        meetings_(stage, draft_, values_, shared_bytes_) {}
 
   void run() {
-    place_thread();
+    loops_.place_thread();
     const bool checks = std::ranges::count(body_.values, Kind::kChecked, &Value::kind) > 0;
     if (checks) draft_.line("bool strayed = false;");
-    if (mapping_.clustered) draft_.line("cluster_started();");
-    if (mapping_.staged_turns > 0) start_fetching();
+    meetings_.form_crew();
+    shared_bytes_ += loops_.start(shared_bytes_);
     if (mapping_.rows.loops) prepare_row_loop();
     const std::vector<ValueId> across = mapping_.columns.loops ? std::vector<ValueId>() : reductions_over(kRowBits);
     declare_across(across);
     for (ValueId id : reductions_over(kAllBits)) declare_state(id, "[1]");
-    stage_.work.ordered ? print_owned_rows() : print_rows();
-    if (!across.empty() && stage_.work.peeled && mapping_.rows.loops) define_row("0");
+    stage_.work.ordered ? print_owned_rows() : loops_.for_laps([&] { print_row(); });
+    if (!across.empty() && stage_.work.peeled && mapping_.rows.loops) loops_.define_row("0");
     finish_across(across);
     finish_all();
     if (checks) draft_.line("if (strayed) fail(\"an index is out of range\");");
@@ -60,80 +50,6 @@ class StagePrinter {
     return found;
   }
 
-  void place_thread() {
-    const bool rows_fast = stage_.work.rows_fast;
-    const Spread& rows = mapping_.rows;
-    const Spread& columns = mapping_.columns;
-    draft_.line("const Index rows = {}, columns = {};", values_.size("rows", stage_.work.rows),
-                values_.size("columns", stage_.work.columns));
-    auto split = [&](std::string_view what, std::string_view source, bool by_rows, const std::string& fast,
-                     bool only_fast) {
-      const std::string_view first = by_rows ? "row" : "column";
-      const std::string_view second = by_rows ? "column" : "row";
-      if (only_fast) return draft_.line("const Index {0}_{2} = {3}, {1}_{2} = 0;", first, second, what, source);
-      draft_.line("const Index {0}_{2} = {3} % {4}, {1}_{2} = {3} / {4};", first, second, what, source, fast);
-    };
-    draft_.line("const unsigned thread = own_thread<{}>();", mapping_.threads());
-    split("thread", "thread", rows_fast, std::to_string((rows_fast ? rows : columns).threads),
-          (rows_fast ? columns : rows).threads == 1);
-    if (mapping_.backwards)
-      draft_.line("block = {} - 1 - block;", values_.size("blocks", mapping_.blocks(), "unsigned"));
-    // The blocks of a cluster are neighbours.
-    const bool is_flat = stage_.work.rows == 1;
-    const bool by_rows = (columns.blocks == 1 && !is_flat) || (rows_fast && !mapping_.clustered && rows.blocks != 1);
-    const bool only_fast = (by_rows ? columns : rows).blocks == 1;
-    split("block", "block", by_rows,
-          only_fast ? "" : fmt::format("unsigned({})", by_rows ? row_blocks() : column_blocks()), only_fast);
-    draft_.line("const Index own_column = {} * column_block + column_thread;", columns.threads * columns.steps);
-    if (std::ranges::any_of(stage_.stores, &StageStore::once_per_row)) {
-      draft_.line("const bool leads_row = column_thread == 0 && column_block == 0;");
-    }
-  }
-
-  std::string row_blocks() { return values_.size("row_blocks", mapping_.rows.blocks); }
-  std::string column_blocks() { return values_.size("column_blocks", mapping_.columns.blocks); }
-
-  void define_row(std::string_view round) {
-    const std::string block =
-        mapping_.rows.loops ? fmt::format("(row_block + {} * Index({}))", round, row_blocks()) : "row_block";
-    const std::string row = fmt::format("{} * {} + row_thread", mapping_.rows.threads, block);
-    if (values_.checks_rows) draft_.line("const bool row_ok = {} * ({}) < rows;", mapping_.rows.lanes, row);
-    draft_.line("const Index row = {};", values_.repeats_first_row() ? fmt::format("row_ok ? {} : 0", row) : row);
-    if (mapping_.staged_rows > 1) draft_.line("const int shelf = {} % {};", round, mapping_.staged_rows);
-    if (!stage_.work.tiled) return;
-    draft_.line("const i64 tile_start = i64(row - row_thread) * columns;");
-    draft_.line("const Index rows_left = rows - (row - row_thread);");
-    draft_.line("const int tile_count = int(rows_left < {0} ? rows_left : {0}) * int(columns);", mapping_.rows.threads);
-  }
-
-  void for_turns(const std::function<void()>& print) {
-    const Spread& columns = mapping_.columns;
-    if (!columns.loops) return print();
-    const std::string stride = fmt::format("Index({}) * {}", column_blocks(), columns.threads * columns.steps);
-    const std::string more =
-        mapping_.staged_turns > 0
-            ? fmt::format("turn < {}", mapping_.staged_turns)
-            : fmt::format("{} * (own_column - column_thread + turn * {}) < columns{}", columns.lanes, stride,
-                          stage_.work.peeled ? fmt::format(" + {}", columns.lanes - 1) : "");
-    draft_.line("#pragma unroll 1");
-    values_.open(fmt::format("for (int turn = 0; {}; ++turn)", more));
-    draft_.line("const Index turn_column = own_column + turn * {};", stride);
-    print();
-    values_.close();
-  }
-
-  void start_fetching() {
-    shared_bytes_ += accesses_.declare_staging(shared_bytes_);
-    values_.open("auto fetch = [&](int lap)");
-    define_row("lap");
-    accesses_.start_copies(false);
-    for_turns([&] { accesses_.start_copies(true); });
-    draft_.line("commit_copies();");
-    values_.close(";");
-    if (mapping_.staged_rows > 1)
-      draft_.line("for (int lap = 0; lap < {}; ++lap) fetch(lap);", mapping_.staged_rows - 1);
-  }
-
   // What is the same for every row is loaded once.
   void prepare_row_loop() {
     std::vector<ValueId> tables;
@@ -145,7 +61,7 @@ class StagePrinter {
         tables.push_back(id);
     }
     accesses_.load(tables, true);
-    meetings_.await_cluster_start();
+    meetings_.await_crew();
   }
 
   // So that no later pass waits for them.
@@ -158,24 +74,15 @@ class StagePrinter {
     accesses_.load(scalars, false);
   }
 
-  void print_rows() {
-    if (mapping_.rows.loops) {
-      values_.open(fmt::format("for (int lap = 0; {} * (row_block + lap * Index({})) < rows; ++lap)",
-                               mapping_.rows.tile(), row_blocks()));
-    }
-    if (mapping_.staged_turns > 0)
-      draft_.line("fetch({});", mapping_.rows.loops ? fmt::format("lap + {}", mapping_.staged_rows - 1) : "0");
-    define_row("lap");
+  void print_row() {
     if (mapping_.rows.lanes == 1) load_row_scalars();
-    if (mapping_.staged_turns > 0) draft_.line("await_copies<{}>();", mapping_.staged_rows - 1);
-    if (stage_.work.tiled) draft_.line("__syncthreads();");
+    loops_.await_row();
     for (int phase = 0; phase < std::max(stage_.work.passes, 1); ++phase) print_phase(phase);
     print_row_stores();
     if (stage_.work.tiled && (mapping_.rows.loops || stage_.work.tiled_bytes > 0)) draft_.line("__syncthreads();");
     accesses_.flush_tiles();
     if (!mapping_.finishes_rows() && stage_.work.passes > 0)
       store_states(reductions_over(kColumnBits), "column_block", " && column_thread == 0", "", kRowLaneBit);
-    if (mapping_.rows.loops) values_.close();
   }
 
   void print_owned_rows() {
@@ -192,7 +99,7 @@ class StagePrinter {
     print_row_stores();
     values_.close(";");
     draft_.line("for_owned_rows(rows, {0} * row_block + row_thread, {0} * {1}, destination, run_row);",
-                mapping_.rows.threads, row_blocks());
+                mapping_.rows.threads, loops_.row_blocks());
   }
 
   std::string row_state() const { return mapping_.rows.lanes > 1 ? "[row_lane]" : "[0]"; }
@@ -268,6 +175,7 @@ class StagePrinter {
     if (value.operands.size() > 1) arguments += ", " + values_.value(value.operands[1]);
     const bool along = value.reduced == kColumnBits;
     const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() > 1 && along &&
+                         !mapping_.descends(stage_.phases[id] - 1) &&
                          body_.values[value.operands[1]].index == stage_.column;
     std::string action = own_state(id) + (merges(id) ? ".merge" : ascends ? ".add_later" : ".add");
     if (takes_batches(id) && along) {
@@ -348,7 +256,7 @@ class StagePrinter {
       draft_.line("Carry<{}> {}[{}];", ValuePrinter::state_type(body_.values[id].state), values_.name(id, "state"),
                   mapping_.rows.lanes);
     }
-    for_turns([&] {
+    loops_.for_turns(phase, [&] {
       std::ranges::for_each(scans, [&](ValueId id) { print_scan(id); });
       accesses_.load(values_.unknown(roots), true);
       declare_across(across);
@@ -417,7 +325,8 @@ class StagePrinter {
     const int apart = separate_row_threads(stage_.work, mapping_);
     accesses_.for_steps(kColumnBits, [&] {
       const bool shared = meetings_.meet_across(across, step);
-      store_states(across, apart == 1 ? "row_block" : fmt::format("({} * row_block + row_thread)", apart),
+      const std::string part = mapping_.columns.loops ? loops_.row_tile("lap") : "row_block";
+      store_states(across, apart == 1 ? part : fmt::format("({} * {} + row_thread)", apart, part),
                    fmt::format(" && row_thread < {}", apart), step, kColumnLaneBit);
       if (shared && !step.empty()) draft_.line("__syncthreads();");
     });
@@ -436,6 +345,7 @@ class StagePrinter {
   int& shared_bytes_;
   ValuePrinter values_;
   AccessPrinter accesses_;
+  LoopPrinter loops_;
   MeetingPrinter meetings_;
 };
 

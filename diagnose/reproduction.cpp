@@ -68,6 +68,7 @@ std::vector<InputDescription> describe_inputs(const Graph& graph, const CallReco
 
 std::string reproduction_options(const Graph& graph, const CallRecord& call, const Gpu& gpu) {
   std::string options = std::ranges::count(known_gpus(), gpu.name, &Gpu::name) > 0 ? " --gpu " + gpu.name : "";
+  if (!gpu.cooperates) options += " --shared-gpu";
   for (size_t position = 0; position < call.inputs.size(); ++position) {
     const Node& input = graph[graph.inputs()[position]];
     if (call.inputs[position].offset != 0 && !input.device.is_host())

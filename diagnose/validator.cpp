@@ -94,9 +94,13 @@ class Validator::Copies {
 
   void move_to_host() {
     if (!std::exchange(on_gpu_, false)) return;
-    for (std::vector<Tensor>* list : {&inputs, &actual.inputs, &actual.outputs}) {
-      for (Tensor& tensor : *list) tensor = copy(tensor, false);
+    for (size_t position = 0; position < inputs.size(); ++position) {
+      Tensor& after = actual.inputs[position];
+      const bool unchanged = after.data == inputs[position].data;
+      inputs[position] = copy(inputs[position], false);
+      after = unchanged ? inputs[position] : copy(after, false);
     }
+    for (Tensor& output : actual.outputs) output = copy(output, false);
   }
 
   std::vector<Tensor> inputs;

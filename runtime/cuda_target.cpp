@@ -30,7 +30,7 @@ class Cuda : public Target {
     check_cuda(
         driver().set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function.shared_bytes),
         what);
-    if (function.cluster > 1)
+    if (function.crew > 1 && !function.cooperative)
       check_cuda(driver().set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), what);
     return kernel;
   }
@@ -51,9 +51,12 @@ class Cuda : public Target {
     const DeviceScope scope(function.device);
     std::array<CUlaunchAttribute, 2> attributes{};
     unsigned count = 0;
-    if (function.cluster > 1) {
+    if (function.cooperative) {
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      attributes[count++].value.cooperative = 1;
+    } else if (function.crew > 1) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-      attributes[count++].value.clusterDim = {static_cast<unsigned>(function.cluster), 1, 1};
+      attributes[count++].value.clusterDim = {static_cast<unsigned>(function.crew), 1, 1};
     }
     if (function.overlaps) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -102,7 +102,7 @@ class Emulator : public Target {
               void* /*stream*/) const override {
     const char* failure =
         run_on_fibers({reinterpret_cast<decltype(EmulatedLaunch::entry)>(function.handle), arguments.data(), blocks,
-                       function.threads, function.cluster, function.shared_bytes, function.synchronizes,
+                       function.threads, function.crew, function.shared_bytes, function.synchronizes,
                        environment("FUSER_EMULATOR_REVERSE", "0") != "0"});
     if (failure != nullptr) refuse("{} in {}", failure, function.name);
   }

@@ -20,6 +20,8 @@ struct Specialization {
 
 namespace {
 
+std::atomic<bool> gpu_is_shared = true;
+
 constexpr size_t kMaxSpecializations = 64;
 constexpr size_t kMaxIdleFunctions = 1024;
 
@@ -70,6 +72,13 @@ std::optional<Executor> executor_from_environment() {
   return find_executor(name);
 }
 
+void set_gpu_shared(bool shared) { gpu_is_shared = shared; }
+
+Gpu as_available(Gpu gpu) {
+  gpu.cooperates = gpu.cooperates && !gpu_is_shared;
+  return gpu;
+}
+
 Program::Program(Graph graph, ProgramOptions options)
     : graph_(std::move(graph)),
       options_(std::move(options)),
@@ -92,11 +101,11 @@ Program::Program(Graph graph, ProgramOptions options)
 Program::~Program() = default;
 
 Gpu Program::gpu() const {
-  if (options_.gpu) return *options_.gpu;
+  if (options_.gpu) return as_available(*options_.gpu);
   for (NodeId id = 0; id < graph_.size() && options_.executor == Executor::kCuda && has_gpu(); ++id) {
-    if (!graph_[id].device.is_host()) return describe_gpu(graph_[id].device);
+    if (!graph_[id].device.is_host()) return as_available(describe_gpu(graph_[id].device));
   }
-  return find_gpu("h100");
+  return as_available(find_gpu("h100"));
 }
 
 const Target* Program::target() const {

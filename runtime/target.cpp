@@ -59,7 +59,7 @@ Functions Target::load_functions(const Gpu& gpu, std::span<const LaunchOn> launc
   std::unique_lock lock(mutex_);
   for (const LaunchOn& launch : launches) {
     const LaunchSource& source = *launch.source;
-    keys.push_back(fmt::format("{} {} {} {} {}", gpu.architecture, launch.device.index, source.cluster,
+    keys.push_back(fmt::format("{} {} {} {} {}", gpu.architecture, launch.device.index, source.crew,
                                source.shared_bytes, source.key));
     if (!found.try_emplace(keys.back()).second) continue;
     if (const auto loaded = loaded_.find(keys.back()); loaded != loaded_.end()) {
@@ -85,7 +85,8 @@ Functions Target::load_functions(const Gpu& gpu, std::span<const LaunchOn> launc
                 {{"kernel", source.function}, {"why", binary.miss}});
     }
     if (!loaded_.contains(key)) {
-      Function function{source.function,     nullptr,         launch.device,      source.threads, source.cluster,
+      Function function{source.function,     nullptr,         launch.device,
+                        source.threads,      source.crew,     source.cooperative,
                         source.shared_bytes, source.overlaps, source.synchronizes};
       try {
         function.handle = load(binary.bytes, function);

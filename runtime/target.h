@@ -21,7 +21,8 @@ struct Function {
   void* handle;
   Device device;
   int threads;
-  int cluster;
+  int crew;
+  bool cooperative;
   int shared_bytes;
   bool overlaps;
   bool synchronizes;

@@ -37,6 +37,8 @@ constexpr double kMemoryClocks = 860.0;
 constexpr double kTableClocks = 320.0;
 constexpr double kBlockClocks = 1200.0;
 constexpr double kClusterClocks = 1000.0;
+constexpr double kGridClocks = 3000.0;
+constexpr double kGatherClocks = 0.02;  // for each byte of a crew's states
 constexpr double kInstructionClocks = 2.8;
 constexpr double kDispatchClocks = 320.0;  // between the starts of two blocks on a multiprocessor
 
@@ -56,6 +58,8 @@ constexpr double kStripShare = 0.067;     // with several passes over strips as 
 constexpr double kLockstepShare = 0.093;  // of the first wave, whose blocks all compute at the same time
 // With this many warps on a multiprocessor, arithmetic and memory traffic do not overlap at all.
 constexpr double kExposedWarps = 2.0;
+
+constexpr double kStaggerShare = 0.6;
 
 constexpr int kPortableCluster = 8;
 
@@ -83,9 +87,9 @@ class Model {
       : work_(work),
         mapping_(mapping),
         gpu_(gpu),
-        cluster_(mapping.clustered ? static_cast<int>(mapping.columns.blocks.hint()) : 1),
+        cluster_(mapping.cluster()),
         passes_(std::max(work.passes, 1)),
-        reads_(mapping.columns.loops && mapping.staged_turns == 0 ? passes_ : 1) {
+        reads_(times_loaded(work, mapping)) {
     auto share = [](Extent extent, const Spread& spread) {
       return static_cast<double>(extent.hint()) / static_cast<double>(spread.tile() * spread.blocks.hint());
     };
@@ -112,7 +116,7 @@ class Model {
     const double issue = instructions * mapping_.threads() / (kInstructionsPerClock * kIssueEfficiency) *
                          (1 + kSpillCost * std::max(register_pressure(work_, mapping_) - safe_pressure, 0.0));
     const double latency = waiting_clocks() + std::max(issue, instructions * kInstructionClocks);
-    const double bytes = weighted_bytes(work_, mapping_, gpu_, reads_, 1 / waves);
+    const double bytes = weighted_bytes(work_, mapping_, gpu_, 1 / (waves * rounds_));
     const double imbalance = blocks > multiprocessors ? queued * multiprocessors / blocks - 1 : 0;
     const double memory = std::max(memory_us(bytes, gpu_) * gpu_.clocks_per_us * (1 + kImbalanceShare * imbalance),
                                    bytes / blocks / kMultiprocessorBytesPerClock);
@@ -135,10 +139,10 @@ class Model {
     const Spread& columns = mapping_.columns;
     double share = kWaveShare / waves + kUnrollShare * columns.steps + kClusterShare * levels(cluster_) / resident +
                    kPrefetchShare * std::max(mapping_.staged_rows - 1, 0);
-    if (mapping_.rows.loops && row_team(work_, mapping_).warps > 1)
+    if (mapping_.rows.loops && !columns.loops && row_team(work_, mapping_).warps > 1)
       share += kBarrierShare * levels(columns.threads) / resident;
     if (cluster_ > kPortableCluster) share += kWidestShare;
-    if (mapping_.rows.loops) share += kRoundShare * levels(cluster_) * levels(cluster_);
+    if (mapping_.rows.loops && !columns.loops) share += kRoundShare * levels(cluster_) * levels(cluster_);
     if (passes_ == 1) return share;
     if (resident == 1 && mapping_.staged_rows < 2) share += kLoneShare;
     if (columns.loops) share += kStepShare * columns.steps;
@@ -151,7 +155,7 @@ class Model {
   double thread_instructions() const {
     const Spread& columns = mapping_.columns;
     const int lanes = mapping_.rows.lanes;
-    const double per_point = work_.instructions + (columns.loops ? work_.repeated_instructions : 0) +
+    const double per_point = work_.instructions + (mapping_.keeps_values() ? 0 : work_.repeated_instructions) +
                              work_.narrow_accesses * kNarrowInstructions +
                              work_.scattered_accesses * kScatteredInstructions * reads_;
     const Team team = row_team(work_, mapping_);
@@ -167,13 +171,17 @@ class Model {
            vectors_ * meeting_instructions(column_team(work_, mapping_), 1, columns.lanes, work_.across_words, 1);
   }
 
+  double crew_clocks() const {
+    if (mapping_.meeting != Meeting::kGrid) return cluster_ > 1 ? kClusterClocks : 0;
+    return kGridClocks + static_cast<double>(crew_scratch_bytes(work_, mapping_)) * kGatherClocks;
+  }
+
   double waiting_clocks() const {
     // Each further shelf hides more of the wait.
     const int shelves = std::max(mapping_.staged_rows, 1);
     const double loads = reads_ * (mapping_.staged_turns > 0 ? 1 : turns_) * kMemoryClocks / (shelves * shelves);
     const bool loads_tables = work_.table_bytes > 0 && (mapping_.columns.loops || !mapping_.rows.loops);
-    return kBlockClocks + rounds_ * (loads + (loads_tables ? turns_ * kTableClocks : 0) +
-                                     (cluster_ > 1 ? barriers() * kClusterClocks : 0));
+    return kBlockClocks + rounds_ * (loads + (loads_tables ? turns_ * kTableClocks : 0) + barriers() * crew_clocks());
   }
 
   const Work& work_;
@@ -181,7 +189,7 @@ class Model {
   const Gpu& gpu_;
   int cluster_;
   int passes_;
-  int reads_;
+  double reads_;    // of each element
   double rounds_;   // of the loop over the rows
   double turns_;    // of the loop along a row
   double vectors_;  // that a thread has in a row
@@ -197,6 +205,17 @@ double arithmetic_us(double instructions, const Gpu& gpu) {
 
 double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu) { return Model(work, mapping, gpu).us(); }
 
+Stagger stagger_for(const Work& work, const Mapping& mapping, const Gpu& gpu) {
+  if (work.passes < 2 || !mapping.finishes_rows()) return {};
+  const int64_t crews =
+      std::min(resident_crews(mapping, resident_blocks(work, mapping, gpu), gpu), mapping.rows.blocks.hint());
+  const int64_t tiles = ceil_div(work.rows, mapping.rows.tile()).hint();
+  if (crews < 2 || tiles <= kLeastStaggeredWaves * crews) return {};
+  // Each then starts when the one before it has had its share of the time.
+  const double clocks = kStaggerShare * launch_us(work, mapping, gpu) * gpu.clocks_per_us / static_cast<double>(tiles);
+  return {static_cast<int>(crews), static_cast<int>(clocks)};
+}
+
 double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
   // Few blocks finish a reduction, and each goes through all the parts of a sector of states.
   auto finish_us = [](Extent parts, Extent states) {
@@ -204,8 +223,8 @@ double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
     return kLaunchUs +
            kStateUs * static_cast<double>(parts.hint() * std::min<int64_t>(states.hint(), kSectorBytes / 4));
   };
-  const double finishes =
-      (work.across_words > 0 ? finish_us(mapping.rows.blocks, work.columns) : 0) + (work.reduces_all ? kLaunchUs : 0);
+  const double finishes = (work.across_words > 0 ? finish_us(across_parts(work, mapping), work.columns) : 0) +
+                          (work.reduces_all ? kLaunchUs : 0);
   const double finish = finish_us(mapping.columns.blocks, work.rows);
   if (work.passes == 0 || mapping.finishes_rows()) return launch_us(work, mapping, gpu) + finishes;
   if (work.passes == 1) return launch_us(work, mapping, gpu) + finish + finishes;

@@ -17,6 +17,7 @@ double arithmetic_us(double instructions, const Gpu& gpu);
 double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu);
 // With the further launches that it takes when its reductions do not end within it.
 double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu);
+Stagger stagger_for(const Work& work, const Mapping& mapping, const Gpu& gpu);
 // What mappings are compared by. One that can be packed with others may save a launch.
 inline double choice_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
   return total_us(work, mapping, gpu) + (work.may_pack && !mapping.shares_launches() ? kLaunchUs : 0);

@@ -20,6 +20,9 @@ struct Gpu {
   // For tests: the choice of a mapping is off by up to this natural logarithm, so that it reaches all of them.
   double whim = 0;
   int whim_seed = 0;
+  // Whether a launch may need all its blocks to run at once. It would wait for ever beside a kernel that waits for it,
+  // as a receive of NCCL's may.
+  bool cooperates = true;
 
   friend bool operator==(const Gpu&, const Gpu&) = default;
 

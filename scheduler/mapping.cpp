@@ -15,12 +15,15 @@
 namespace fuser {
 namespace {
 
-constexpr int kLeastClusterColumns = 32;  // of each block
+constexpr int kLeastCrewColumns = 32;  // of each block
 constexpr int kLeastBlockThreads = 128;
 constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxLoopSteps = 8;
 constexpr int kMaxSteps = 32;
 constexpr int kMostWaves = 16;
+constexpr int kMostStagedTurns = 48;
+constexpr int kMostGridCrews = 24;
+constexpr int kMostGridResident = 2;
 // A body that costs more than this for a thread's unrolled elements compiles slowly, and gains nothing.
 constexpr double kUnrolledInstructions = 2400;
 
@@ -38,6 +41,7 @@ class Search {
     try_lanes(work_.row_lanes);
     // Each lane across the rows has states and values of its own, so a shorter vector can be cheaper.
     if (work_.rows_fast && !work_.transposes() && work_.row_lanes % 4 == 0) try_lanes(work_.row_lanes / 2);
+    best_.stagger = stagger_for(work_, best_, gpu_);
     return best_;
   }
 
@@ -60,6 +64,7 @@ class Search {
           continue;
         }
         if (reduces) try_whole_rows(mapping);
+        if (holds_rows() && gpu_.cooperates) try_grid_crews(mapping);
         if (!work_.must_finish) try_split_rows(mapping);
       }
     }
@@ -78,59 +83,119 @@ class Search {
            fast.threads * fast.lanes * work_.element_bytes >= kSectorBytes;
   }
 
-  void try_tile(Mapping mapping) {
-    const int64_t steps = ceil_of(column_vectors_, mapping.columns.threads);
-    if (steps > most_steps_) return;
-    mapping.columns.steps = static_cast<int>(steps);
-    mapping.staged_turns = mapping.staged_rows = 1;
-    if (resident_blocks(work_, mapping, gpu_) > 0) work_.across_words > 0 ? try_row_loops(mapping) : consider(mapping);
+  bool holds_rows() const { return work_.passes > 1 && work_.stageable_bytes > 0; }
+
+  // Calls `try_one(mapping, the vectors of a thread)` for one block, and for each cluster that could share its rows.
+  template <class TryOne>
+  void for_clusters(Mapping mapping, TryOne try_one) {
+    for (int blocks = 1; blocks <= (may_share_rows(mapping) ? gpu_.largest_cluster() : 1); blocks *= 2) {
+      const int64_t vectors = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * blocks);
+      mapping.columns.blocks = blocks;
+      mapping.meeting = blocks > 1 ? Meeting::kCluster : Meeting::kLater;
+      try_one(mapping, vectors);
+      if (vectors < 2 || work_.columns.hint() < int64_t{2} * blocks * kLeastCrewColumns) break;
+    }
+  }
+
+  bool is_widest(const Mapping& mapping) const { return work_.rows_fast || mapping.rows.threads == 1; }
+  bool may_share_rows(const Mapping& mapping) const { return is_widest(mapping) && work_.scan_words == 0; }
+
+  // In a loop along the row, the states of a column must meet at once, which only a warp does cheaply.
+  bool may_loop_along(const Mapping& mapping) const {
+    return work_.across_words > 0 ? work_.rows_fast && mapping.rows.threads <= kWarpThreads
+                                  : is_widest(mapping) || mapping.columns.threads >= kWarpThreads;
+  }
+
+  void try_tile(const Mapping& base) {
+    for_clusters(base, [&](Mapping mapping, int64_t steps) {
+      if (steps > most_steps_) return;
+      mapping.columns.steps = static_cast<int>(steps);
+      mapping.staged_turns = mapping.staged_rows = 1;
+      if (resident_blocks(work_, mapping, gpu_) > 0) try_unrolled(mapping);
+    });
   }
 
   // One block or one cluster has all of a row.
-  void try_whole_rows(Mapping mapping) {
+  void try_whole_rows(const Mapping& base) {
+    for_clusters(base, [&](Mapping mapping, int64_t vectors) {
+      if (may_loop_along(mapping)) try_column_loops(mapping, vectors);
+      if (vectors > most_steps_) return;
+      mapping.columns.steps = static_cast<int>(vectors);
+      try_unrolled(mapping);
+    });
+  }
+
+  // Beside a tile, tables are loaded an element at a time. A loop over the rows does that only once.
+  void try_unrolled(const Mapping& mapping) {
     const bool across = work_.across_words > 0;
-    const bool widest = work_.rows_fast || mapping.rows.threads == 1;
-    for (int blocks = 1; blocks <= (widest && work_.scan_words == 0 ? gpu_.largest_cluster() : 1); blocks *= 2) {
-      const int64_t vectors = ceil_of(column_vectors_, int64_t{mapping.columns.threads} * blocks);
-      mapping.columns.blocks = blocks;
-      mapping.clustered = blocks > 1;
-      if (vectors <= most_steps_) {
-        mapping.columns.steps = static_cast<int>(vectors);
-        across ? try_row_loops(mapping) : consider(mapping);
+    if (across || (holds_rows() && work_.table_bytes > 0 && work_.tiled)) try_row_loops(mapping);
+    if (!across) consider(mapping);
+  }
+
+  // A crew of any size holds rows that are too long for a cluster. There are only a few, which fill the GPU.
+  void try_grid_crews(Mapping mapping) {
+    if (!may_share_rows(mapping) || !may_loop_along(mapping) || mapping.threads() < kBlockThreads) return;
+    const int64_t needed = mapping.rows.blocks.hint();
+    mapping.meeting = Meeting::kGrid;
+    for (mapping.resident = 1; mapping.resident <= kMostGridResident; ++mapping.resident) {
+      const int slots = gpu_.multiprocessors * mapping.resident;
+      int64_t last = 0;
+      for (int64_t wanted = 1; wanted <= std::min<int64_t>(needed, kMostGridCrews); ++wanted) {
+        const int64_t crews = ceil_of(needed, ceil_of(needed, wanted));
+        const int64_t blocks = slots / crews;
+        if (std::exchange(last, crews) == crews || blocks < 2) continue;
+        const int64_t vectors = ceil_of(column_vectors_, mapping.columns.threads * blocks);
+        mapping.rows.blocks = crews;
+        mapping.columns.blocks = blocks;
+        try_column_loops(mapping, vectors);
       }
-      // In a loop, the states of a column must meet at once, which only a warp does cheaply.
-      const bool may_loop = across ? work_.rows_fast && mapping.rows.threads <= kWarpThreads
-                                   : widest || mapping.columns.threads >= kWarpThreads;
-      if (may_loop) try_column_loops(mapping, vectors);
-      if (vectors < 2 || work_.columns.hint() < int64_t{2} * blocks * kLeastClusterColumns) break;
     }
   }
 
   void try_column_loops(Mapping mapping, int64_t vectors) {
-    constexpr int64_t kMostStagedVectors = 128;
-    const bool stages = work_.passes > 1 && work_.stageable_bytes > 0 && vectors <= kMostStagedVectors;
     mapping.columns.loops = true;
     for (int steps = 1; steps < vectors && steps <= std::min(most_steps_, kMaxLoopSteps); steps *= 2) {
       mapping.columns.steps = steps;
-      consider(mapping);
-      if (!stages) continue;
-      Mapping staged = mapping;
-      staged.staged_turns = static_cast<int>(ceil_of(vectors, steps));
-      staged.staged_rows = 1;
-      consider(staged);
+      if (mapping.meeting != Meeting::kGrid) consider(mapping);
+      if (holds_rows()) try_staged_loop(mapping, ceil_of(vectors, steps));
     }
   }
 
-  // As many blocks as are resident take turns on the rows, and each keeps states for its columns.
+  void try_staged_loop(Mapping mapping, int64_t turns) {
+    mapping.staged_rows = 1;
+    const bool in_grid = mapping.meeting == Meeting::kGrid;
+    mapping.rows.loops = in_grid;
+    const int room = std::min(staging_room(work_, mapping, gpu_), kMostStagedTurns);
+    mapping.zigzags = turns > room;
+    mapping.staged_turns = static_cast<int>(std::min<int64_t>(turns, room));
+    if (mapping.zigzags && (room < 2 || mapping.crew() == 1)) return;
+    if (in_grid && resident_blocks(work_, mapping, gpu_) < mapping.resident) return;
+    consider(mapping);
+    if (in_grid || mapping.zigzags) return;
+    // Blocks that stay can fetch the next rows as they store these.
+    mapping.rows.loops = true;
+    mapping.resident = resident_blocks(work_, mapping, gpu_);
+    const int64_t crews = resident_crews(mapping, mapping.resident, gpu_);
+    if (crews == 0 || crews >= mapping.rows.blocks.hint()) return;
+    mapping.rows.blocks = crews;
+    consider(mapping);
+  }
+
+  // As many blocks as are resident take turns on the rows, and each keeps states and tables for its columns.
   void try_row_loops(const Mapping& base) {
     for (int shelves = 1; shelves <= (work_.stageable_bytes > 0 ? 3 : 1); ++shelves) {
       Mapping mapping = base;
       mapping.rows.loops = true;
       if (shelves > 1) mapping.staged_turns = 1, mapping.staged_rows = shelves;
-      mapping.resident = std::max(resident_blocks(work_, mapping, gpu_), 1);
-      if (!try_row_blocks(mapping, base.rows.blocks.hint())) return consider(base);
-      // With one block fewer, the others have registers to spare.
-      if (work_.passes > 1 && --mapping.resident > 0) try_row_blocks(mapping, base.rows.blocks.hint());
+      for (bool rereads : {false, true}) {
+        if (rereads && (mapping.staged_turns == 0 || !holds_rows() || work_.scan_words > 0)) continue;
+        mapping.rereads = rereads;
+        mapping.resident = 0;
+        mapping.resident = std::max(resident_blocks(work_, mapping, gpu_), 1);
+        if (!try_row_blocks(mapping, base.rows.blocks.hint())) return consider(base);
+        // With one block fewer, the others have registers to spare.
+        if (work_.passes > 1 && --mapping.resident > 0) try_row_blocks(mapping, base.rows.blocks.hint());
+      }
     }
   }
 
@@ -138,8 +203,7 @@ class Search {
   bool try_row_blocks(Mapping mapping, int64_t needed) {
     // A thread keeps its columns only if all its rows start at the same place in a vector.
     const int period = work_.peeled ? work_.column_lanes / separate_row_threads(work_, mapping) : 1;
-    const int64_t slots = int64_t{usable_multiprocessors(mapping, gpu_)} * mapping.resident;
-    const int64_t wave = std::max<int64_t>(slots / mapping.columns.blocks.hint() / period, 1) * period;
+    const int64_t wave = std::max<int64_t>(resident_crews(mapping, mapping.resident, gpu_) / period, 1) * period;
     // With several waves, the faster multiprocessors take more blocks.
     for (int64_t blocks = wave; blocks < needed && blocks <= kMostWaves * wave; blocks *= 4) {
       mapping.rows.blocks = blocks;
@@ -180,12 +244,20 @@ class Search {
     }
   }
 
+  // In [-1, 1].
+  double chance(int64_t key) const {
+    const std::array<int64_t, 4> words = {key, work_.rows.hint(), work_.columns.hint(), gpu_.whim_seed};
+    const auto bits = static_cast<int16_t>(XXH3_64bits(words.data(), sizeof(words)));
+    return static_cast<double>(bits) / std::numeric_limits<int16_t>::max();
+  }
+
   void consider(const Mapping& mapping) {
     double cost = choice_us(work_, mapping, gpu_);
     if (gpu_.whim > 0) {
-      const std::array<int64_t, 4> words = {++tried_, work_.rows.hint(), work_.columns.hint(), gpu_.whim_seed};
-      const auto chance = static_cast<int16_t>(XXH3_64bits(words.data(), sizeof(words)));
-      cost *= std::exp(gpu_.whim * chance / std::numeric_limits<int16_t>::max());
+      // Most of it is the same for a whole form, or those with few mappings would hardly ever win.
+      const int form = static_cast<int>(mapping.meeting) << 4 | int{mapping.zigzags} << 3 |
+                       int{mapping.rows.loops} << 2 | int{mapping.columns.loops} << 1 | int{mapping.staged_turns > 0};
+      cost *= std::exp(gpu_.whim * (chance(-form) + chance(++tried_) / 2));
     }
     if (cost < least_us_) least_us_ = cost, best_ = mapping;
   }
@@ -271,7 +343,7 @@ Mapping choose_mapping(const Work& work, const Gpu& gpu) {
   Mapping mapping = remembered_search(usual, gpu);
 
   if (!mapping.rows.loops) mapping.rows.blocks = ceil_div(work.rows, mapping.rows.tile());
-  const bool unbounded = mapping.columns.loops && mapping.staged_turns == 0;
+  const bool unbounded = mapping.columns.loops && (mapping.staged_turns == 0 || mapping.zigzags);
   if (!mapping.columns.loops && (work.passes == 0 || !mapping.finishes_rows())) {
     mapping.columns.blocks = ceil_div(work.padded_columns(), mapping.columns.tile());
   } else if (!unbounded) {

@@ -71,30 +71,60 @@ struct Spread {
   int64_t tile() const { return int64_t{lanes} * threads * steps; }
 };
 
+// How the blocks that share a row merge their states. Those that do so within the launch are a crew.
+enum class Meeting : uint8_t {
+  kLater,    // in another launch, unless one block has all of the row
+  kCluster,  // in each other's shared memory
+  kGrid,     // in global memory; the launch is cooperative, so all its blocks run at once
+};
+
+// The first `crews` crews or blocks start `clocks` apart. In step, they would all load at once and then all compute.
+struct Stagger {
+  int crews = 0;
+  int clocks = 0;
+};
+// Up to this many waves or laps do not repay the wait.
+constexpr int kLeastStaggeredWaves = 2;
+
 struct Mapping {
   Spread rows;
   Spread columns;
-  bool clustered = false;  // the blocks of a row are a cluster
+  Meeting meeting = Meeting::kLater;
   // Loads go through shared memory, which has room for `staged_turns` turns of the column loop, of `staged_rows`
   // turns of the row loop. So a long row is read once, and the next rows arrive during this one's reductions.
   int staged_turns = 0;
   int staged_rows = 0;
+  // The column loop may have more turns than that. Each pass then goes back from where the one before it ended.
+  bool zigzags = false;
+  bool rereads = false;    // without a column loop, each pass loads from shared memory, which spares registers
   int resident = 0;        // if not 0, blocks that must fit on a multiprocessor together, which bounds their registers
   bool backwards = false;  // the last block runs first, to find in the cache what the launch before it ended with
+  Stagger stagger;
 
   int threads() const { return rows.threads * columns.threads; }
   Extent blocks() const { return rows.blocks * columns.blocks; }
+  int crew() const { return meeting == Meeting::kLater ? 1 : static_cast<int>(columns.blocks.hint()); }
+  int cluster() const { return meeting == Meeting::kCluster ? crew() : 1; }
   // Whether a reduction along a row ends within the launch.
-  bool finishes_rows() const { return clustered || columns.blocks == 1; }
+  bool finishes_rows() const { return meeting != Meeting::kLater || columns.blocks == 1; }
+  // Whether values stay in registers from one pass to the next.
+  bool keeps_values() const { return !columns.loops && !rereads; }
+  bool descends(int pass) const { return zigzags && pass % 2 == 1; }
   // The steps whose elements are one batch. In a loop, a vector along the row is enough, and has its own checks.
   int batch_steps() const { return columns.loops && columns.lanes > 1 ? 1 : columns.steps; }
-  bool shares_launches() const { return threads() == kBlockThreads && !clustered && staged_turns == 0; }
+  bool shares_launches() const { return threads() == kBlockThreads && crew() == 1 && staged_turns == 0; }
 };
 
 // Row threads merge their states for a column only if their rows start at the same place in a vector. This many
 // neighbouring ones stay apart.
 inline int separate_row_threads(const Work& work, const Mapping& mapping) {
   return work.peeled ? std::min(mapping.rows.threads, mapping.columns.lanes) : 1;
+}
+
+// The partial states that a launch leaves for each column. A loop along the row cannot keep them from lap to lap.
+inline Extent across_parts(const Work& work, const Mapping& mapping) {
+  return (mapping.columns.loops ? ceil_div(work.rows, mapping.rows.tile()) : mapping.rows.blocks) *
+         separate_row_threads(work, mapping);
 }
 
 // The mapping with the least predicted time. It may have fewer lanes than the work asks for, and stages nothing if

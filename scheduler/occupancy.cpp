@@ -1,5 +1,7 @@
 #include "scheduler/occupancy.h"
 
+#include <bit>
+
 namespace fuser {
 namespace {
 
@@ -24,7 +26,7 @@ int unrolled_points(const Mapping& mapping) {
 }
 
 double registers(const Work& work, const Mapping& mapping) {
-  const bool keeps = work.passes > 1 && !mapping.columns.loops;
+  const bool keeps = work.passes > 1 && mapping.keeps_values();
   const double per_point = (keeps ? kKeptByteRegisters : kLoadedRegisters) * work.streamed_bytes +
                            kTableRegisters * work.table_bytes + kShiftedRegisters * work.shifted_loads +
                            (keeps ? kKeptRegisters : 0) + work.scan_words;
@@ -56,8 +58,8 @@ int64_t shared_bytes(const Work& work, const Mapping& mapping) {
                          (mapping.staged_rows > 1 && mapping.rows.lanes == 1 ? work.row_bytes : 0);
   const Team along = row_team(work, mapping);
   const Team across = column_team(work, mapping);
-  const int64_t in_cluster = mapping.clustered ? mapping.rows.threads * mapping.columns.blocks.hint() : 0;
-  const int64_t row_states = (along.warps > 1 || mapping.clustered ? threads / along.in_warp : 0) + in_cluster;
+  const int64_t in_crew = mapping.crew() > 1 ? mapping.rows.threads * received_parts(mapping) : 0;
+  const int64_t row_states = (along.warps > 1 || mapping.crew() > 1 ? threads / along.in_warp : 0) + in_crew;
   const int64_t column_states = across.warps > 1 ? threads / across.in_warp : 0;
   const int64_t scan_states =
       along.warps > 1 ? int64_t{work.passes} * mapping.columns.steps * threads / along.in_warp : 0;
@@ -67,9 +69,31 @@ int64_t shared_bytes(const Work& work, const Mapping& mapping) {
          4 * column_states * mapping.columns.lanes * work.across_words + kSmallBuffers;
 }
 
+int staging_room(const Work& work, const Mapping& mapping, const Gpu& gpu) {
+  const int64_t free =
+      gpu.shared_bytes / std::max(mapping.resident, 1) - kReservedSharedBytes - shared_bytes(work, mapping);
+  return static_cast<int>(free / (int64_t{mapping.threads()} * unrolled_points(mapping) * work.stageable_bytes));
+}
+
+int64_t crew_scratch_bytes(const Work& work, const Mapping& mapping) {
+  // Two laps' states, with each word's share rounded up to keep any state aligned.
+  const int64_t word_bytes = 4 * mapping.rows.tile() * mapping.crew();
+  return kCounterBytes * (1 + 2 * work.along_words * (word_bytes / kCounterBytes + 1));
+}
+
+int received_parts(const Mapping& mapping) {
+  if (mapping.meeting != Meeting::kGrid) return mapping.crew();
+  const auto most = std::min<int64_t>({mapping.threads() / mapping.rows.tile(), mapping.crew(), kWarpThreads});
+  return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+}
+
 int usable_multiprocessors(const Mapping& mapping, const Gpu& gpu) {
-  const bool wide = mapping.clustered && mapping.columns.blocks.hint() > 2;
-  return wide ? gpu.multiprocessors - gpu.multiprocessors / 11 : gpu.multiprocessors;
+  return mapping.cluster() > 2 ? gpu.multiprocessors - gpu.multiprocessors / 11 : gpu.multiprocessors;
+}
+
+int64_t resident_crews(const Mapping& mapping, int resident, const Gpu& gpu) {
+  const int usable = usable_multiprocessors(mapping, gpu);
+  return int64_t{usable - usable % mapping.cluster()} * resident / mapping.columns.blocks.hint();
 }
 
 int resident_blocks(const Work& work, const Mapping& mapping, const Gpu& gpu) {

@@ -23,10 +23,20 @@ Team column_team(const Work& work, const Mapping& mapping);
 double register_pressure(const Work& work, const Mapping& mapping);
 // No less than the code generator takes.
 int64_t shared_bytes(const Work& work, const Mapping& mapping);
+// The turns of the column loop that shared memory has room for, if it has none yet.
+int staging_room(const Work& work, const Mapping& mapping, const Gpu& gpu);
+
+// A crew that meets in the grid has global memory of its own: a counter, and from here on its blocks' states.
+constexpr int kCounterBytes = 128;
+int64_t crew_scratch_bytes(const Work& work, const Mapping& mapping);
+// The parts of a row's state that a block receives from its crew. From global memory, it merges them down to these.
+int received_parts(const Mapping& mapping);
 
 // Clusters leave some multiprocessors over.
 int usable_multiprocessors(const Mapping& mapping, const Gpu& gpu);
 // The blocks that fit on one of them, by threads, registers and shared memory; 0 if none does.
 int resident_blocks(const Work& work, const Mapping& mapping, const Gpu& gpu);
+// The sets of blocks that share rows, of which all run at once if each multiprocessor has `resident` blocks.
+int64_t resident_crews(const Mapping& mapping, int resident, const Gpu& gpu);
 
 }  // namespace fuser

@@ -7,9 +7,11 @@
 #include "ir/inference.h"
 #include "scheduler/cost.h"
 #include "scheduler/lowering.h"
+#include "scheduler/occupancy.h"
 #include "scheduler/pieces.h"
 #include "scheduler/stage.h"
 #include "scheduler/summary.h"
+#include "scheduler/traffic.h"
 
 namespace fuser {
 namespace {
@@ -233,7 +235,7 @@ class Planner {
       along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
     auto [arrangement, mapping] = map_stage(body, space, along, selection.parts != 0 || !body.scanned.empty());
     arrangement.work.row_lanes = mapping.rows.lanes;
-    mapping.backwards = walks_backwards(mapping) && !mapping.clustered;
+    mapping.backwards = walks_backwards(mapping) && mapping.crew() == 1;
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
     if (selection.local != 0 && !finishes) return false;
 
@@ -254,13 +256,20 @@ class Planner {
       } else if (value.keeper != kNoValue) {
         share_states(value.node, body.values[value.keeper].node);
       } else {
-        const Extent across = mapping.rows.blocks * separate_row_threads(arrangement.work, mapping);
+        const Extent across = across_parts(arrangement.work, mapping);
         const Extent parts = is_along ? mapping.columns.blocks : kept == 0 ? mapping.blocks() : across;
         partials.push_back(save_states(body, id, space.count(kept), parts));
       }
     }
-    plan_.bytes += static_cast<int64_t>(arrangement.work.read_bytes + arrangement.work.written_bytes);
+    plan_.bytes += static_cast<int64_t>(arrangement.work.read_bytes * times_loaded(arrangement.work, mapping) +
+                                        arrangement.work.written_bytes);
+    int crew_buffer = -1;
+    if (mapping.meeting == Meeting::kGrid) {
+      const Extent bytes = mapping.rows.blocks * crew_scratch_bytes(arrangement.work, mapping);
+      crew_buffer = add_scratch(body, {.node = selection.along, .dtype = DType::kU8, .span = bytes}, 1);
+    }
     plan_.stages.push_back(bind_stage(std::move(body), space, arrangement, mapping, std::move(partials)));
+    plan_.stages.back().crew_buffer = crew_buffer;
     return true;
   }
 
@@ -274,10 +283,15 @@ class Planner {
   int add_scratch(Body& body, Buffer buffer, int element_bytes) {
     buffer.scratch = static_cast<int>(plan_.scratch_bytes.size());
     plan_.scratch_bytes.push_back(buffer.span * element_bytes);
-    (buffer.partial ? rules_.partial : rules_.finished)[buffer.node] = buffer;
     buffer.written = true;
     body.buffers.push_back(buffer);
     return static_cast<int>(body.buffers.size()) - 1;
+  }
+
+  int leave_for_later(Body& body, const Buffer& buffer, int element_bytes) {
+    const int number = add_scratch(body, buffer, element_bytes);
+    ((buffer.partial ? rules_.partial : rules_.finished)[buffer.node] = body.buffers[number]).written = false;
+    return number;
   }
 
   void save_result(Body& body, ValueId id, AxisSet kept, Extent count) {
@@ -292,7 +306,7 @@ class Planner {
     }
     if (!needed) return;
     const DType dtype = arithmetic_type(value.type);
-    body.stores.push_back({add_scratch(body, {.node = value.node, .dtype = dtype, .span = count}, size_of(dtype)),
+    body.stores.push_back({leave_for_later(body, {.node = value.node, .dtype = dtype, .span = count}, size_of(dtype)),
                            value.index, id, kNoValue, kept});
   }
 
@@ -304,7 +318,7 @@ class Planner {
     const int bytes = 4 * state.words();
     plan_.bytes += (count * parts).hint() * bytes;
     const Buffer buffer{.node = node, .dtype = DType::kF32, .span = count * parts, .partial = true, .state = state};
-    return {id, add_scratch(body, buffer, bytes), count};
+    return {id, leave_for_later(body, buffer, bytes), count};
   }
 
   void share_states(NodeId node, NodeId keeper) {
@@ -388,7 +402,7 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     strategy = other;
   };
   auto revisits = [](const Stage& stage) { return stage.mapping.columns.loops || !stage.partials.empty(); };
-  if (any_stage([&](const Stage& stage) { return revisits(stage) || stage.mapping.clustered; })) {
+  if (any_stage([&](const Stage& stage) { return revisits(stage) || stage.mapping.crew() > 1; })) {
     const Strategy online{.online = find_online_sums(context.graph, members, space)};
     if (!online.online.empty()) try_strategy(online);
   }

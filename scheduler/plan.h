@@ -62,6 +62,7 @@ struct Stage {
   std::vector<int> phases;    // by value: the number of rounds of reductions along the row that it waits for
   std::vector<StageStore> stores;
   std::vector<Partial> partials;
+  int crew_buffer = -1;  // where the blocks meet, if that is in the grid
 };
 
 // A launch takes 32,764 bytes of arguments.

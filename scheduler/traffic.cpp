@@ -48,7 +48,7 @@ Runs crossing_runs(const Work& work, const Spread& fast, const Spread& slow) {
 }
 
 double state_bytes(const Work& work, const Mapping& mapping) {
-  const int64_t across = mapping.rows.blocks.hint() * separate_row_threads(work, mapping) * work.columns.hint();
+  const int64_t across = work.across_words > 0 ? across_parts(work, mapping).hint() * work.columns.hint() : 0;
   const int64_t along = mapping.finishes_rows() ? 0 : mapping.columns.blocks.hint() * work.rows.hint();
   return 4.0 * static_cast<double>(across * work.across_words + along * work.along_words);
 }
@@ -60,7 +60,14 @@ double cached_share(double bytes, const Gpu& gpu) {
 
 }  // namespace
 
-double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, int reads, double running) {
+double times_loaded(const Work& work, const Mapping& mapping) {
+  if (!mapping.columns.loops || work.passes < 2) return 1;
+  const auto staged =
+      static_cast<double>(mapping.staged_turns * mapping.columns.tile() * mapping.columns.blocks.hint());
+  return 1 + (work.passes - 1) * std::max(1 - staged / static_cast<double>(work.columns.hint()), 0.0);
+}
+
+double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, double running) {
   const Spread& fast = work.rows_fast ? mapping.rows : mapping.columns;
   const Spread& slow = work.rows_fast ? mapping.columns : mapping.rows;
   const Runs lead = lead_runs(work, fast, slow);
@@ -68,7 +75,9 @@ double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, 
   const Runs& loads = work.crossing_stores ? lead : crossing;
   const Runs& stores = work.crossing_stores ? crossing : lead;
 
-  const double again = (reads - 1) * (1 - cached_share(running * work.read_bytes, gpu) * (1 - kRereadCost));
+  const double extra = times_loaded(work, mapping) - 1;
+  const double unstaged = running * work.read_bytes * extra / std::max(work.passes - 1, 1);
+  const double again = extra * (1 - cached_share(unstaged, gpu) * (1 - kRereadCost));
   const double warp_gap = kWarpGapBytes + (mapping.staged_turns > 0 ? kStagedGapBytes : 0);
   const bool camps = work.rows_fast && (work.run > 0 ? work.run : work.rows.hint()) * work.element_bytes % 1024 == 0;
   const double strips =

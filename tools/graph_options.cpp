@@ -5,6 +5,7 @@
 #include <absl/strings/str_split.h>
 
 #include "ir/text.h"
+#include "runtime/program.h"
 
 namespace fuser::tools {
 
@@ -25,7 +26,7 @@ std::optional<Gpu> chosen_gpu(const GraphOptions& options) {
 }
 
 Schedule load_schedule(const GraphOptions& options) {
-  const Gpu gpu = chosen_gpu(options).value_or(find_gpu("h100"));
+  const Gpu gpu = as_available(chosen_gpu(options).value_or(find_gpu("h100")));
   auto specialized = [&] {
     const Graph graph = load_graph(options.file);
     Binding binding = usual_binding(graph);

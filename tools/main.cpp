@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "ir/progress.h"
+#include "runtime/program.h"
 #include "tools/commands.h"
 
 namespace fuser::tools {
@@ -35,6 +36,8 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
   command.add_option("--gpu", options.gpu, "The GPU to plan for: " + gpus)->type_name("NAME");
+  command.add_flag_callback(
+      "--shared-gpu", [] { set_gpu_shared(true); }, "Plan no launch that needs the whole GPU");
   return command;
 }
 
@@ -66,6 +69,7 @@ ExitStatus dispatch(int count, char** arguments) {
   app.set_version_flag("--version", "fuser " FUSER_VERSION);
   app.require_subcommand(0, 1);
   app.footer(kFooter);
+  set_gpu_shared(false);
   ExitStatus status = kFine;
   GraphOptions graph;
 

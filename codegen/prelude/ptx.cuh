@@ -168,18 +168,90 @@ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-//@ cluster_wait
-inline void cluster_started() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
-inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-
-//@ store_in_block
-// Writes the word of shared memory that is at `address` in another block of the cluster.
-inline void store_in_block(int block, unsigned* address, unsigned word) {
-  unsigned target = __cvta_generic_to_shared(address);
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(target) : "r"(block));
-  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(target), "r"(word) : "memory");
+//@ pause
+inline void pause(unsigned clocks) {
+  for (const unsigned start = clock(); unsigned(clock()) - start < clocks;) __nanosleep(100);
 }
+
+//@ ClusterCrew
+// The blocks of a cluster write to each other's shared memory, and each counts the bytes that reach it. A cluster's
+// barrier would also wait for all their stores to global memory. Two counters alternate, since a block can be one
+// meeting ahead of another.
+struct ClusterCrew {
+  unsigned counters, meetings;
+
+  ClusterCrew(unsigned char* sixteen_bytes) : counters(__cvta_generic_to_shared(sixteen_bytes)), meetings(0) {
+    if (threadIdx.x < 2) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(counters + 8 * threadIdx.x) : "memory");
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    __syncwarp();
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  }
+  void await_all() const { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+  unsigned counter() const { return counters + meetings % 2 * 8; }
+  static unsigned in_block(int block, unsigned address) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+    return address;
+  }
+  void send(int block, unsigned* address, unsigned word) const {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
+                 ::"r"(in_block(block, __cvta_generic_to_shared(address))), "r"(word), "r"(in_block(block, counter())) : "memory");
+  }
+  // Returns when the block has received this many bytes.
+  void meet(int bytes) {
+    if (threadIdx.x == 0) asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter()), "r"(bytes) : "memory");
+    for (unsigned done = 0; done == 0;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done) : "r"(counter()), "r"(meetings / 2 % 2) : "memory");
+    }
+    ++meetings;
+  }
+};
+
+//@ GridCrew
+// Blocks of a cooperative launch count their arrivals in global memory. The counter is first cleared, behind the barrier
+// that the driver keeps for such a launch, as it does for cooperative groups: the second word at the address in
+// %envreg1 and %envreg2, whose top bit flips when the blocks have added 2^31 between them.
+struct GridCrew {
+  unsigned* counter;
+  unsigned arrivals, at_start;
+
+  static unsigned* grid_barrier() {
+    unsigned* words;
+    asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, {low, high}; }" : "=l"(words));
+    return words + 1;
+  }
+  static unsigned acquire(const unsigned* address) {
+    unsigned word;
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    return word;
+  }
+
+  GridCrew(unsigned char* memory, bool leads) : counter((unsigned*)memory), arrivals(0), at_start(0) {
+    if (threadIdx.x != 0) return;
+    if (leads) *counter = 0;
+    const unsigned share = blockIdx.x == 0 ? 0x80000001 - gridDim.x : 1;
+    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(at_start) : "l"(grid_barrier()), "r"(share) : "memory");
+  }
+  void await_all() const {
+    while (threadIdx.x == 0 && int(acquire(grid_barrier()) ^ at_start) >= 0) {}
+    __syncwarp();
+  }
+
+  void send(int, unsigned* address, unsigned word) const { *address = word; }
+  // Returns when this many blocks have called it.
+  void meet(int blocks) {
+    arrivals += blocks;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      asm volatile("red.add.release.gpu.u32 [%0], 1;" ::"l"(counter) : "memory");
+      while (int(acquire(counter) - arrivals) < 0) {}
+    }
+    __syncthreads();
+  }
+};
 
 //@ await_earlier_launch
 // A launch may begin while the one before it ends. Nothing touches memory before this.

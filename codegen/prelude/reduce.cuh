@@ -178,7 +178,7 @@ struct Deviation {
     count += other.count;
     const T weight = own == 0 ? T(1) : share(other.count, count);
     mean = fma(distance, weight, mean);
-    value = fma(distance * own, distance * weight, value + other.value);
+    value = fma(distance * weight * own, distance, value + other.value);
   }
 };
 
@@ -201,13 +201,31 @@ inline State shuffled(State state, int distance) {
   return state;
 }
 
-//@ send_to_block
-template <class State>
-inline void send_to_block(int block, State* place, const State& state) {
+//@ send_state
+template <class Crew, class State>
+inline void send_state(const Crew& crew, int block, State* place, const State& state) {
   unsigned words[sizeof(State) / 4];
   memcpy(words, &state, sizeof(State));
   unsigned* target = (unsigned*)place;
-  for (unsigned word : words) store_in_block(block, target++, word);
+  for (unsigned word : words) crew.send(block, target++, word);
+}
+
+//@ gather_states
+// Merges the kItems states that each of kBlocks blocks has left in global memory into kParts parts in shared memory.
+template <int kBlocks, int kParts, int kItems, int kThreads, class State, int N>
+inline void gather_states(const State (&)[N], const unsigned char* global, unsigned char* shared) {
+  constexpr int kStride = kParts * kItems;
+#pragma unroll 1
+  for (int at = own_thread<kThreads>(); at < kStride; at += kThreads) {
+    State state = ((const State*)global)[at];
+#pragma unroll 8
+    for (int further = kStride; further < kBlocks * kItems; further += kStride) {
+      State other;
+      if (at + further < kBlocks * kItems) other = ((const State*)global)[at + further];
+      state.merge(other);
+    }
+    ((State*)shared)[at] = state;
+  }
 }
 
 //@ Seats
@@ -260,11 +278,11 @@ struct Team {
     exchange<kLanes>(states[0]);
   }
 
-  // A cluster barrier and `collect<kBlocks>` must follow.
-  template <int kBlocks, class State>
-  static void publish_to_cluster(const State (&states)[1], unsigned char* shared, int block) {
-    State* place = (State*)shared + block * Own::kTeams + Own::number();
-    for (int target = Own::rank(); target < kBlocks; target += kCount) send_to_block(target, place, states[0]);
+  // To the buffer of each of kBlocks blocks of a crew, as the part of `block`.
+  template <int kBlocks, class State, class Crew>
+  static void send(const State (&states)[1], unsigned char* buffer, int block, const Crew& crew) {
+    State* place = (State*)buffer + block * Own::kTeams + Own::number();
+    for (int target = Own::rank(); target < kBlocks; target += kCount) send_state(crew, target, place, states[0]);
   }
 };
 
@@ -387,12 +405,12 @@ struct WideTeam {
     }
   }
 
-  template <int kBlocks, class State, int N>
-  static void publish_to_cluster(const State (&)[N], const unsigned char* own, unsigned char* shared, int block) {
+  template <int kBlocks, class State, int N, class Crew>
+  static void send(const State (&)[N], const unsigned char* own, unsigned char* buffer, int block, const Crew& crew) {
 #pragma unroll 1
     for (int item = threadIdx.x; item < N * Own::kTeams; item += kThreads) {
       const State state = total<Own::kWarps, N * Own::kTeams>((const State*)own + item);
-      for (int target = 0; target < kBlocks; ++target) send_to_block(target, (State*)shared + block * N * Own::kTeams + item, state);
+      for (int target = 0; target < kBlocks; ++target) send_state(crew, target, (State*)buffer + block * N * Own::kTeams + item, state);
     }
   }
 

@@ -141,6 +141,7 @@ void bind_diagnosis(nb::module_& module) {
       .def("inputs", &inputs_of)
       .def("dims", &dims_of)
       .def("library_calls", &library_calls)
+      .def("shares_gpu", [](const LastCall& last) { return !last.gpu.cooperates; })
       .def("graph_file", [](const LastCall& last) { return reproduction_text(last.graph, last.call, last.gpu); });
   module.def("last_call", [](Program& program) {
     return LastCall{program.graph(), program.last_call(), program.gpu()};

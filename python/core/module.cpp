@@ -122,6 +122,8 @@ void bind_log(nb::module_& module) {
     log::configure({std::move(channels), std::move(text_path), std::move(trace_path)});
   });
   module.def("set_rank", &log::set_rank);
+  module.def("set_gpu_shared", &set_gpu_shared);
+  set_gpu_shared(false);
   module.def("log_replay", [](const std::string& text) {
     FUSER_LOG(kCache, kNormal, "replay", text, {{"message", text}});
   });

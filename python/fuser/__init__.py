@@ -10,6 +10,7 @@ from fuser.logs import set_logs
 from fuser.program import Boundary, Kernel, Program, programs
 from fuser.reporting import GraphReport, Report, report
 from fuser.repro import run_graph
+from fuser.sharing import share_gpu
 
 __all__ = [
     "Answer",
@@ -33,4 +34,5 @@ __all__ = [
     "run_graph",
     "set_comparison_callback",
     "set_logs",
+    "share_gpu",
 ]

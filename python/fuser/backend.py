@@ -17,6 +17,7 @@ from fuser.lowering.library import leaves
 from fuser.program import Program, Setup, forget_programs
 from fuser.replay import Replayer, forget_recordings, replaying
 from fuser.rewrites import rewrite
+from fuser.sharing import share_gpu
 from fuser.tensors import allocators
 
 Compiled = Callable[..., Any]
@@ -98,6 +99,7 @@ class Compilation:
             return self._in_pytorch(self._module, "it has no tensor on a GPU")
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             _core.set_rank(torch.distributed.get_rank())
+            share_gpu()
         rewrite(self._module)
         try:
             wrapped: Compiled = aot_autograd(

@@ -36,7 +36,7 @@ parser.add_argument("--executor", choices=["cuda", "emulator", "reference"], def
 parser.add_argument("--seed", type=int, default=0)
 options, _ = parser.parse_known_args(None if __name__ == "__main__" else [])
 
-torch.manual_seed(options.seed)
+{sharing}torch.manual_seed(options.seed)
 inputs = {inputs}
 outputs = fuser.run_graph(
     GRAPH, inputs, dims={dims}, library=LIBRARY, executor=options.executor, gpu={gpu!r}, fuse={fuse}
@@ -59,6 +59,7 @@ def script(
         library=library,
         numbers=", ".join(f"{position}: {number_text(number)}" for position, number in numbers.items()),
         inputs=inputs,
+        sharing="fuser.share_gpu()\n" if call.shares_gpu() else "",
         dims=list(inputs.dims.values()),
         **settings,
     )

@@ -27,22 +27,22 @@ struct Fiber {
 using Barrier = std::vector<int>;  // the threads that wait
 
 // There is one, since the hooks of a machine are plain functions.
-class Cluster {
+class Crew {
  public:
-  static Cluster& instance() {
-    static Cluster cluster;
-    return cluster;
+  static Crew& instance() {
+    static Crew crew;
+    return crew;
   }
 
   const char* run(const EmulatedLaunch& launch) {
     const std::lock_guard lock(mutex_);
     launch_ = launch;
-    machine_ = {.sync_block = sync_block, .sync_cluster = sync_cluster, .shuffle = shuffle, .shared_of = shared_of};
-    const int count = launch.threads * launch.cluster;
-    const int64_t clusters = launch.blocks / launch.cluster;
-    for (int64_t number = 0; number < clusters; ++number) {
-      first_block_ = (launch.reversed ? clusters - 1 - number : number) * launch.cluster;
-      shared_.assign(launch.cluster, std::vector(launch.shared_bytes, kPoison));
+    machine_ = {.sync_block = sync_block, .sync_crew = sync_crew, .shuffle = shuffle, .shared_of = shared_of};
+    const int count = launch.threads * launch.crew;
+    const int64_t crews = launch.blocks / launch.crew;
+    for (int64_t number = 0; number < crews; ++number) {
+      first_block_ = (launch.reversed ? crews - 1 - number : number) * launch.crew;
+      shared_.assign(launch.crew, std::vector(launch.shared_bytes, kPoison));
       for (int thread = 0; thread < count; ++thread) ready_.push_back(launch.reversed ? count - 1 - thread : thread);
       if (launch.synchronizes) run_fibers(count);
       while (take_next()) launch.entry(&machine_, launch.arguments);
@@ -76,7 +76,7 @@ class Cluster {
       makecontext(&fiber.context, run_thread, 0);
     }
     warps_.assign(count / kWarpThreads, {});
-    blocks_.assign(launch_.cluster, {});
+    blocks_.assign(launch_.crew, {});
     whole_.clear();
     running_ = count;
     while (take_next()) swapcontext(&caller_, &fibers_[current_].context);
@@ -86,7 +86,7 @@ class Cluster {
   ucontext_t* next_context() { return take_next() ? &fibers_[current_].context : &caller_; }
 
   static void run_thread() {
-    Cluster& self = instance();
+    Crew& self = instance();
     self.launch_.entry(&self.machine_, self.launch_.arguments);
     --self.running_;
   }
@@ -103,15 +103,15 @@ class Cluster {
   }
 
   static void sync_block() {
-    Cluster& self = instance();
+    Crew& self = instance();
     self.wait(self.blocks_[self.current_ / self.launch_.threads], self.launch_.threads);
   }
-  static void sync_cluster() {
-    Cluster& self = instance();
-    self.wait(self.whole_, self.launch_.threads * self.launch_.cluster);
+  static void sync_crew() {
+    Crew& self = instance();
+    self.wait(self.whole_, self.launch_.threads * self.launch_.crew);
   }
   static unsigned shuffle(unsigned word, int distance) {
-    Cluster& self = instance();
+    Crew& self = instance();
     const int thread = self.current_;
     const unsigned parity = self.fibers_[thread].shuffles++ % 2;
     self.fibers_[thread].offered[parity] = word;
@@ -137,6 +137,6 @@ class Cluster {
 
 }  // namespace
 
-const char* run_on_fibers(const EmulatedLaunch& launch) { return Cluster::instance().run(launch); }
+const char* run_on_fibers(const EmulatedLaunch& launch) { return Crew::instance().run(launch); }
 
 }  // namespace fuser

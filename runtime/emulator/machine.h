@@ -13,7 +13,7 @@ struct EmulatedMachine {
   unsigned char* shared;
   const char* failure;
   void (*sync_block)();
-  void (*sync_cluster)();
+  void (*sync_crew)();
   unsigned (*shuffle)(unsigned word, int distance);
-  unsigned char* (*shared_of)(int block_in_cluster);
+  unsigned char* (*shared_of)(int block_in_crew);
 };

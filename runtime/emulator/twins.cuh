@@ -84,12 +84,32 @@ inline void commit_copies() {}
 template <int kPending>
 inline void await_copies() {}
 
-inline void cluster_started() {}
-inline void cluster_arrive() {}
-inline void cluster_wait() { machine->sync_cluster(); }
-inline void store_in_block(int block, unsigned* address, unsigned word) {
-  *(unsigned*)(machine->shared_of(block) + ((unsigned char*)address - machine->shared)) = word;
-}
+inline void pause(unsigned) {}
+struct ClusterCrew {
+  int* counters;
+  int meetings = 0;
+  ClusterCrew(unsigned char* sixteen_bytes) : counters((int*)sixteen_bytes) {
+    if (threadIdx.x < 2) counters[threadIdx.x] = 0;
+  }
+  void await_all() const { machine->sync_crew(); }
+  template <class T>
+  static T& in_block(int block, T* address) { return *(T*)(machine->shared_of(block) + ((unsigned char*)address - machine->shared)); }
+  void send(int block, unsigned* address, unsigned word) const {
+    in_block(block, address) = word;
+    in_block(block, counters + meetings % 2) += sizeof(word);
+  }
+  void meet(int bytes) {
+    machine->sync_crew();
+    int& received = counters[meetings++ % 2];
+    if (threadIdx.x == 0 && (received -= bytes) != 0) machine->failure = "a block awaits other bytes than it was sent";
+  }
+};
+struct GridCrew {
+  GridCrew(unsigned char* memory, bool) { *(unsigned*)memory = 0; }
+  void await_all() const {}
+  void send(int, unsigned* address, unsigned word) const { *address = word; }
+  void meet(int) { machine->sync_crew(); }
+};
 
 inline void await_earlier_launch() {}
 inline void fail(const char* message) { machine->failure = message; }

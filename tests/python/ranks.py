@@ -69,6 +69,7 @@ def main():
     torch.testing.assert_close(torch.compile(exchange, backend="fuser", fullgraph=True)(x), exchange(x))
     assert fuser.programs()[-1].kernels
     assert not fuser.programs()[-1].fallbacks, fuser.programs()[-1].fallbacks
+    assert "fuser.share_gpu()" in fuser.programs()[-1].repro()
     dist.destroy_process_group()
 
 

@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
+import fuser
+
 
 def test_ddp_fsdp_and_collectives(device, tmp_path):
     """Two ranks with gloo and the emulator, or one with NCCL. They start with one empty kernel cache."""
@@ -26,3 +30,17 @@ def test_ddp_fsdp_and_collectives(device, tmp_path):
         lines = (tmp_path / f"log{rank}").read_text().splitlines()
         assert lines
         assert all(line.startswith(f"[rank{rank}]") for line in lines)
+
+
+def test_a_shared_gpu_gets_no_cooperative_launch():
+    def source():
+        torch.compiler.reset()
+        (program,) = fuser.explain(torch.softmax, torch.empty(64, 1_000_000, device="meta"), -1)
+        return program.kernels[0].source
+
+    assert "cooperating crews" in source()
+    fuser.share_gpu()
+    try:
+        assert "cooperating crews" not in source()
+    finally:
+        fuser.share_gpu(False)

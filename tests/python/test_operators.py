@@ -261,3 +261,28 @@ def test_a_division_by_a_number_has_eagers_bits(dtype, device):
 
     x = torch.randn(10000, device=device, dtype=dtype)
     assert_call_matches(compile_with_fuser(fn), fn, (x,), rtol=0, atol=0)
+
+
+def awkward_rows(length):
+    huge = torch.finfo(torch.float32)
+    rows = torch.randn(10, length)
+    rows[0], rows[1], rows[2] = 0.1, huge.min, 1e30
+    rows[3] = 0
+    rows[3, 0] = 1000
+    rows[4] += 1e4
+    rows[5, 0], rows[6, -1], rows[7, 1] = math.inf, -math.inf, math.nan
+    rows[8, 0], rows[8, -1] = math.inf, -math.inf
+    rows[9, 0] = huge.min
+    return rows
+
+
+@pytest.mark.parametrize("length", [3, 96, 5001])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_mean_that_comes_from_a_variances_state_is_as_good_as_a_sums(length, dim, device):
+    x = awkward_rows(length).to(device)
+    x = x if dim == 1 else x.t().contiguous()
+    mean, variance = compile_with_fuser(lambda x: (x.mean(dim), x.var(dim)))(x)
+    assert "Sum<" not in "".join(kernel.source for kernel in fuser.programs()[0].kernels)
+    torch.testing.assert_close(mean, x.double().mean(dim).float(), equal_nan=True, rtol=1e-6, atol=0)
+    assert variance[:3].tolist() == [0, 0, 0]
+    torch.testing.assert_close(variance[3:9], x.double().var(dim).float()[3:9], equal_nan=True, rtol=1e-3, atol=0)

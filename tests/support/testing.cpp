@@ -9,11 +9,15 @@
 
 #include "ir/error.h"
 #include "ir/files.h"
+#include "runtime/program.h"
 
 namespace fuser::test {
 namespace {
 
 namespace fs = std::filesystem;
+
+// As the command does.
+const bool kOwnsGpu = (set_gpu_shared(false), true);
 
 fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
