@@ -24,7 +24,12 @@ void AccessPrinter::for_steps(uint32_t variables, const std::function<void()>& p
     draft_.line(
         "const Index first_column = {} * column{};", columns.lanes,
         stage_.work.peeled ? fmt::format(" - Index(Natural({}) % {})", values_.index(overhang), columns.lanes) : "");
-    draft_.line("const bool column_ok = first_column < columns;");
+    // No stretch is short by as much as the crew has blocks, so the compiler can drop most checks.
+    const std::string place = "column - own_column + column_thread";
+    draft_.line("const bool column_ok = {};",
+                has_stretches(stage_.work, mapping_)
+                    ? fmt::format("{0} <= stretch - {1} || {0} < own_stretch", place, mapping_.crew())
+                    : "first_column < columns");
   }
   print();
   values_.close();

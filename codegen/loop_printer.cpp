@@ -45,7 +45,13 @@ void LoopPrinter::place_thread() {
   const bool only_fast = (by_rows ? columns : rows).blocks == 1;
   split("block", by_rows, only_fast ? "" : fmt::format("unsigned({})", by_rows ? row_blocks() : column_blocks()),
         only_fast);
-  draft_.line("const Index own_column = {} * column_block + column_thread;", columns.threads * columns.steps);
+  const bool stretches = has_stretches(work_, mapping_);
+  if (stretches) {
+    draft_.line("const Index stretch = Natural(columns + {}) / {};", mapping_.crew() - 1, mapping_.crew());
+    draft_.line("const Index rest = columns - stretch * column_block, own_stretch = rest < stretch ? rest : stretch;");
+  }
+  draft_.line("const Index own_column = {} * column_block + column_thread;",
+              stretches ? "stretch" : std::to_string(columns.threads * columns.steps));
   if (std::ranges::any_of(stage_.stores, &StageStore::once_per_row))
     draft_.line("const bool leads_row = column_thread == 0 && column_block == 0;");
   if (mapping_.zigzags) {
@@ -78,12 +84,11 @@ void LoopPrinter::define_row(std::string_view lap) {
 void LoopPrinter::define_tile() {
   draft_.line("const Index tile_column = own_column - column_thread, rows_left = rows - (row - row_thread);");
   draft_.line("const i64 tile_start = i64(row - row_thread) * columns + tile_column;");
-  if (mapping_.crew() == 1) {
+  if (!has_stretches(work_, mapping_)) {
     return draft_.line("const int tile_count = int(rows_left < {0} ? rows_left : {0}) * int(columns);",
                        mapping_.rows.threads);
   }
-  draft_.line("const Index columns_left = rows_left > 0 && tile_column < columns ? columns - tile_column : 0;");
-  draft_.line("const int tile_count = columns_left < {0} ? columns_left : {0};", mapping_.columns.tile());
+  draft_.line("const int tile_count = rows_left > 0 && own_stretch > 0 ? own_stretch : 0;");
 }
 
 int LoopPrinter::start(int offset) {

@@ -5,6 +5,7 @@
 #include "codegen/hash.h"
 #include "codegen/prelude.h"
 #include "codegen/stage_printer.h"
+#include "scheduler/occupancy.h"
 
 namespace fuser {
 namespace {
@@ -91,7 +92,8 @@ void list_arguments(const std::vector<Form>& forms, LaunchSource& launch) {
       }
       first_blocks.push_back({.kind = Word::Kind::kInteger, .extent = launch.blocks});
       launch.blocks = launch.blocks + entry.stage->mapping.blocks();
-      launch.synchronizes |= entry.stage->work.passes > 0 || entry.stage->work.reduces_all || entry.stage->work.ordered;
+      launch.synchronizes |=
+          entry.stage->work.passes > 0 || entry.stage->work.all_words > 0 || entry.stage->work.ordered;
       launch.shared_bytes = std::max(launch.shared_bytes, entry.printed.shared_bytes);
     }
   }
@@ -123,6 +125,9 @@ LaunchSource generate_launch(const Schedule& schedule, const Step& step, int num
                       .overlaps = schedule.gpu.has_clusters()};
   list_arguments(forms, launch);
   expect(launch.arguments.size() <= kMaxArgumentWords, "a launch has room for its arguments");
+  expect((launch.shared_bytes + kReservedSharedBytes) * (launch.cooperative ? mapping.resident : 1) <=
+             schedule.gpu.shared_bytes,
+         "the blocks that must run at once fit in shared memory");
   const std::string anonymous = launch_text(forms, launch, false);
   launch.source = prelude_for(anonymous) + "\n";
   launch.key = hash_text(launch.source + anonymous);

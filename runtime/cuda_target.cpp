@@ -74,6 +74,10 @@ class Cuda : public Target {
                                 count};
     void* block = const_cast<int64_t*>(arguments.data());
     const CUresult result = driver().launch(&config, static_cast<CUfunction>(function.handle), &block, nullptr);
+    if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+      refuse("{} needs all of the GPU that it was planned for; call fuser.share_gpu() first, or pass --shared-gpu",
+             function.name);
+    }
     if (result != CUDA_SUCCESS) check_cuda(result, "launching " + function.name);
   }
 

@@ -152,8 +152,10 @@ void Program::compile(std::span<const Argument> inputs, Frame& frame, Specializa
 std::shared_ptr<Specialization> Program::specialization(std::span<const Argument> inputs, Frame& frame,
                                                         Caller& caller) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::find_if(specializations_.rbegin(), specializations_.rend(),
-                                  [&](const auto& known) { return known->executable->accepts(inputs, frame); });
+  const auto found = std::find_if(specializations_.rbegin(), specializations_.rend(), [&](const auto& known) {
+    const bool needs_whole_gpu = known->executable->schedule()->gpu.cooperates;
+    return !(needs_whole_gpu && gpu_is_shared) && known->executable->accepts(inputs, frame);
+  });
   if (found != specializations_.rend()) {
     std::rotate(specializations_.rbegin(), found, found + 1);
     latest_ = specializations_.back();

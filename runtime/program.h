@@ -28,7 +28,7 @@ Executor find_executor(std::string_view name);
 std::optional<Executor> executor_from_environment();
 // Whether there is a CUDA driver and a GPU.
 bool has_gpu();
-// For all that the process plans from now on: whether kernels that wait for ours may hold a part of the GPU, as NCCL's
+// For all calls in the process from now on: whether kernels that wait for ours may hold a part of the GPU, as NCCL's
 // do, or only a part of it is ours. That rules out cooperative launches. It is assumed until this says otherwise.
 void set_gpu_shared(bool shared);
 Gpu as_available(Gpu gpu);

@@ -297,10 +297,11 @@ class Arranger {
         work.written_bytes += traffic.bytes;
       } else {
         double& so_far = read[traffic.buffer - body_.buffers.data()];
-        const double added =
-            repeats_a_load(traffic)
-                ? 0
-                : std::min(traffic.bytes, static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
+        const double added = repeats_a_load(traffic)
+                                 ? 0
+                                 : std::min(traffic.bytes * body_.bytes_moved(*traffic.address, traffic.buffer->dtype) /
+                                                size_of(traffic.buffer->dtype),
+                                            static_cast<double>(traffic.buffer->span.hint() * size) - so_far);
         so_far += added;
         work.read_bytes += added;
         if (streamed) work.streamed_bytes += size;
@@ -340,7 +341,7 @@ class Arranger {
         work.along_words += words;
         if (words > 0 && value.state.takes_batches()) ++work.batched_states;
       } else if (value.reduced == space_.all()) {
-        work.reduces_all = true;
+        work.all_words += words;
       } else {
         work.across_words += words;
       }

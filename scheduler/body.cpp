@@ -1,5 +1,9 @@
 #include "scheduler/body.h"
 
+#include <algorithm>
+
+#include "scheduler/mapping.h"
+
 namespace fuser {
 
 uint32_t Body::operand_variables(const Value& value) const {
@@ -35,6 +39,13 @@ absl::InlinedVector<ValueId, 4> Body::needs(const Value& value) const {
   if (value.mask != kNoValue) found.push_back(value.mask);
   append_needs(value.index, found);
   return found;
+}
+
+int Body::bytes_moved(const Index& address, DType type) const {
+  const bool alone = std::ranges::any_of(address.terms, [&](const Index::Term& term) {
+    return algebra[term.atom].kind == Atom::Kind::kData && algebra[term.atom].variables == algebra.variables(address);
+  });
+  return alone ? kSectorBytes : size_of(type);
 }
 
 int Value::instructions() const {

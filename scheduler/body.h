@@ -101,6 +101,8 @@ struct Body {
   // The values that a value or an index needs directly.
   absl::InlinedVector<ValueId, 4> needs(const Value& value) const;
   void append_needs(const Index& index, absl::InlinedVector<ValueId, 4>& found) const;
+  // What memory moves for each of the elements at `address`: a whole sector, if data decides on each by itself.
+  int bytes_moved(const Index& address, DType type) const;
 };
 
 }  // namespace fuser

@@ -19,11 +19,11 @@ constexpr int kLeastCrewColumns = 32;  // of each block
 constexpr int kLeastBlockThreads = 128;
 constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxLoopSteps = 8;
-constexpr int kMaxSteps = 32;
+constexpr int kMaxSteps = 36;
 constexpr int kMostWaves = 16;
 constexpr int kMostStagedTurns = 48;
 constexpr int kMostGridCrews = 24;
-constexpr int kMostGridResident = 2;
+constexpr int kMostStreamingBlocks = 2;  // on a multiprocessor; more overlap well enough as they come and go
 // A body that costs more than this for a thread's unrolled elements compiles slowly, and gains nothing.
 constexpr double kUnrolledInstructions = 2400;
 
@@ -59,12 +59,12 @@ class Search {
         mapping.rows.threads = threads / mapping.columns.threads;
         mapping.rows.blocks = ceil_of(row_vectors_, mapping.rows.threads);
         if (!is_sensible(mapping)) continue;
+        if (holds_rows() && gpu_.cooperates) try_grid_crews(mapping);
         if (work_.tiled) {
           try_tile(mapping);
           continue;
         }
         if (reduces) try_whole_rows(mapping);
-        if (holds_rows() && gpu_.cooperates) try_grid_crews(mapping);
         if (!work_.must_finish) try_split_rows(mapping);
       }
     }
@@ -79,7 +79,8 @@ class Search {
     if (mapping.columns.threads > most_columns) return false;
     if (mapping.rows.threads > most_rows && mapping.columns.threads < most_columns) return false;
     const Spread& fast = work_.rows_fast ? mapping.rows : mapping.columns;
-    return work_.tiled || fast.threads >= (work_.rows_fast ? most_rows : most_columns) ||
+    const bool whole_runs = work_.rows_fast && work_.run > 0 && work_.runs_continue && fast.tile() >= work_.run;
+    return work_.tiled || whole_runs || fast.threads >= (work_.rows_fast ? most_rows : most_columns) ||
            fast.threads * fast.lanes * work_.element_bytes >= kSectorBytes;
   }
 
@@ -125,19 +126,17 @@ class Search {
     });
   }
 
-  // Beside a tile, tables are loaded an element at a time. A loop over the rows does that only once.
-  void try_unrolled(const Mapping& mapping) {
-    const bool across = work_.across_words > 0;
-    if (across || (holds_rows() && work_.table_bytes > 0 && work_.tiled)) try_row_loops(mapping);
-    if (!across) consider(mapping);
-  }
+  void try_unrolled(const Mapping& mapping) { work_.across_words > 0 ? try_row_loops(mapping) : consider(mapping); }
 
   // A crew of any size holds rows that are too long for a cluster. There are only a few, which fill the GPU.
   void try_grid_crews(Mapping mapping) {
-    if (!may_share_rows(mapping) || !may_loop_along(mapping) || mapping.threads() < kBlockThreads) return;
+    const bool loops = may_loop_along(mapping) && !work_.tiled;
+    // Without a loop it is for the sake of the columns' states, which peeled rows would mix up.
+    if (!loops && (work_.across_words == 0 || work_.peeled || work_.rows_fast)) return;
+    if (!may_share_rows(mapping) || mapping.threads() < kBlockThreads) return;
     const int64_t needed = mapping.rows.blocks.hint();
     mapping.meeting = Meeting::kGrid;
-    for (mapping.resident = 1; mapping.resident <= kMostGridResident; ++mapping.resident) {
+    for (mapping.resident = 1; mapping.resident <= kMostStreamingBlocks; ++mapping.resident) {
       const int slots = gpu_.multiprocessors * mapping.resident;
       int64_t last = 0;
       for (int64_t wanted = 1; wanted <= std::min<int64_t>(needed, kMostGridCrews); ++wanted) {
@@ -147,9 +146,18 @@ class Search {
         const int64_t vectors = ceil_of(column_vectors_, mapping.columns.threads * blocks);
         mapping.rows.blocks = crews;
         mapping.columns.blocks = blocks;
-        try_column_loops(mapping, vectors);
+        loops ? try_column_loops(mapping, vectors) : try_grid_shelves(mapping, vectors);
       }
     }
+  }
+
+  void try_grid_shelves(Mapping mapping, int64_t steps) {
+    if (steps > most_steps_) return;
+    mapping.columns.steps = static_cast<int>(steps);
+    mapping.rows.loops = mapping.rereads = true;
+    mapping.staged_turns = 1;
+    mapping.staged_rows = 2;
+    if (resident_blocks(work_, mapping, gpu_) == mapping.resident) consider(mapping);
   }
 
   void try_column_loops(Mapping mapping, int64_t vectors) {
@@ -176,26 +184,23 @@ class Search {
     mapping.rows.loops = true;
     mapping.resident = resident_blocks(work_, mapping, gpu_);
     const int64_t crews = resident_crews(mapping, mapping.resident, gpu_);
-    if (crews == 0 || crews >= mapping.rows.blocks.hint()) return;
+    if (mapping.resident > kMostStreamingBlocks || crews == 0 || crews >= mapping.rows.blocks.hint()) return;
     mapping.rows.blocks = crews;
     consider(mapping);
   }
 
-  // As many blocks as are resident take turns on the rows, and each keeps states and tables for its columns.
+  // As many blocks as are resident take turns on the rows, and each keeps states for its columns.
   void try_row_loops(const Mapping& base) {
     for (int shelves = 1; shelves <= (work_.stageable_bytes > 0 ? 3 : 1); ++shelves) {
       Mapping mapping = base;
       mapping.rows.loops = true;
       if (shelves > 1) mapping.staged_turns = 1, mapping.staged_rows = shelves;
-      for (bool rereads : {false, true}) {
-        if (rereads && (mapping.staged_turns == 0 || !holds_rows() || work_.scan_words > 0)) continue;
-        mapping.rereads = rereads;
-        mapping.resident = 0;
-        mapping.resident = std::max(resident_blocks(work_, mapping, gpu_), 1);
-        if (!try_row_blocks(mapping, base.rows.blocks.hint())) return consider(base);
-        // With one block fewer, the others have registers to spare.
-        if (work_.passes > 1 && --mapping.resident > 0) try_row_blocks(mapping, base.rows.blocks.hint());
-      }
+      mapping.rereads =
+          mapping.staged_turns > 0 && holds_rows() && work_.scan_words == 0 && register_pressure(work_, mapping) > 1;
+      mapping.resident = mapping.rereads ? 1 : std::max(resident_blocks(work_, mapping, gpu_), 1);
+      if (!try_row_blocks(mapping, base.rows.blocks.hint())) return consider(base);
+      // With one block fewer, the others have registers to spare.
+      if (work_.passes > 1 && --mapping.resident > 0) try_row_blocks(mapping, base.rows.blocks.hint());
     }
   }
 
@@ -222,7 +227,7 @@ class Search {
       if (work_.passes == 0) {
         Mapping tiled = mapping;
         const int64_t most = ceil_of(int64_t{gpu_.multiprocessors} * kTurnsOverAll, tiles);
-        if (work_.reduces_all && tiled.rows.blocks.hint() > most) tiled.rows.blocks = most, tiled.rows.loops = true;
+        if (work_.all_words > 0 && tiled.rows.blocks.hint() > most) tiled.rows.blocks = most, tiled.rows.loops = true;
         consider(tiled);
       } else if (tiles > 1) {
         work_.across_words > 0 ? try_row_loops(mapping) : try_waves(mapping, tiles);
@@ -331,7 +336,7 @@ int64_t usual_rows(int64_t rows, int64_t columns) {
 
 Mapping choose_mapping(const Work& work, const Gpu& gpu) {
   if (work.ordered) return ordered_mapping(work, gpu);
-  if (work.passes == 0 && work.rows == 1 && !work.reduces_all) return flat_mapping(work);
+  if (work.passes == 0 && work.rows == 1 && work.all_words == 0) return flat_mapping(work);
   Work usual = work;
   const bool varies = !work.columns.is_constant() && work.passes > 0;
   usual.columns = varies ? longest_of_class(work.columns.hint()) : work.columns.hint();

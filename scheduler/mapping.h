@@ -22,15 +22,15 @@ struct Work {
   Extent columns = 1;
   int row_lanes = 1;  // adjacent elements that its accesses want in one thread
   int column_lanes = 1;
-  bool rows_fast = false;  // neighbours in memory are in neighbouring rows
-  bool peeled = false;     // rows start anywhere in a vector
-  bool tiled = false;      // a block's rows are adjacent in memory, and pass through shared memory as one flat tile
-  int passes = 0;          // over a row, with reductions along it between them; 0 without such reductions
-  int along_words = 0;     // of the states that reductions along the rows keep for each row
-  int across_words = 0;    // and those across the rows, for each column
-  int scan_words = 0;      // and scans along the rows, for each point
-  int batched_states = 0;  // of those along the rows, the ones that take their elements in batches
-  bool reduces_all = false;
+  bool rows_fast = false;      // neighbours in memory are in neighbouring rows
+  bool peeled = false;         // rows start anywhere in a vector
+  bool tiled = false;          // a block's rows are adjacent in memory, and pass through shared memory as one flat tile
+  int passes = 0;              // over a row, with reductions along it between them; 0 without such reductions
+  int along_words = 0;         // of the states that reductions along the rows keep for each row
+  int across_words = 0;        // and those across the rows, for each column
+  int scan_words = 0;          // and scans along the rows, for each point
+  int batched_states = 0;      // of those along the rows, the ones that take their elements in batches
+  int all_words = 0;           // of the states of reductions over the whole matrix
   bool must_finish = false;    // its rows may not be split over blocks
   bool may_pack = true;        // other kernels may be there to share its launch
   bool ordered = false;        // rows that write to one destination must run in order, in one warp
@@ -109,6 +109,8 @@ struct Mapping {
   bool finishes_rows() const { return meeting != Meeting::kLater || columns.blocks == 1; }
   // Whether values stay in registers from one pass to the next.
   bool keeps_values() const { return !columns.loops && !rereads; }
+  // Whether blocks stay to take turns on rows that they stream through shared memory.
+  bool streams_rows() const { return rows.loops && columns.loops; }
   bool descends(int pass) const { return zigzags && pass % 2 == 1; }
   // The steps whose elements are one batch. In a loop, a vector along the row is enough, and has its own checks.
   int batch_steps() const { return columns.loops && columns.lanes > 1 ? 1 : columns.steps; }
@@ -120,6 +122,9 @@ struct Mapping {
 inline int separate_row_threads(const Work& work, const Mapping& mapping) {
   return work.peeled ? std::min(mapping.rows.threads, mapping.columns.lanes) : 1;
 }
+
+// A crew's blocks take equal stretches of a tiled row, so that only their last steps may be past its end.
+inline bool has_stretches(const Work& work, const Mapping& mapping) { return work.tiled && mapping.crew() > 1; }
 
 // The partial states that a launch leaves for each column. A loop along the row cannot keep them from lap to lap.
 inline Extent across_parts(const Work& work, const Mapping& mapping) {

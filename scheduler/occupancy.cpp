@@ -7,19 +7,21 @@ namespace {
 
 constexpr int kRegisters = 65536;
 constexpr int kMostThreadRegisters = 255;
-constexpr int kReservedSharedBytes = 1024;
 
 // Registers, fitted to what NVRTC takes: for the thread, for each byte that it loads, for each point that it keeps
 // between passes, and for each word of a state.
 constexpr double kThreadRegisters = 17.0;
-constexpr double kLoadedRegisters = 0.22;
-constexpr double kTableRegisters = 0.09;
-constexpr double kRowRegisters = 0.15;
-constexpr double kShiftedRegisters = 0.6;
-constexpr double kKeptRegisters = 0.39;
-constexpr double kKeptByteRegisters = 0.24;
-constexpr double kAcrossRegisters = 2.0;
-constexpr double kAlongRegisters = 0.62;
+constexpr double kLoadedRegisters = 0.25;
+constexpr double kTableRegisters = 0.085;
+constexpr double kRowRegisters = 0.14;
+constexpr double kShiftedRegisters = 0.76;
+constexpr double kKeptRegisters = 0.41;
+constexpr double kKeptByteRegisters = 0.25;
+constexpr double kTileRegisters = 0.64;  // elements that are loaded one by one share no register
+constexpr double kAcrossRegisters = 2.1;
+constexpr double kRereadAcrossRegisters = 1.1;
+constexpr double kGatherRegisters = 17.0;  // for a crew's states, beside those of the columns
+constexpr double kAlongRegisters = 0.68;
 
 int unrolled_points(const Mapping& mapping) {
   return mapping.rows.lanes * mapping.columns.lanes * mapping.columns.steps;
@@ -27,11 +29,14 @@ int unrolled_points(const Mapping& mapping) {
 
 double registers(const Work& work, const Mapping& mapping) {
   const bool keeps = work.passes > 1 && mapping.keeps_values();
-  const double per_point = (keeps ? kKeptByteRegisters : kLoadedRegisters) * work.streamed_bytes +
+  const double per_point = (work.tiled && !mapping.rows.loops ? kTileRegisters : 0) +
+                           (keeps ? kKeptByteRegisters : kLoadedRegisters) * work.streamed_bytes +
                            kTableRegisters * work.table_bytes + kShiftedRegisters * work.shifted_loads +
                            (keeps ? kKeptRegisters : 0) + work.scan_words;
-  return kThreadRegisters + unrolled_points(mapping) * per_point +
-         kAcrossRegisters * mapping.columns.lanes * mapping.columns.steps * work.across_words +
+  const bool gathers = mapping.meeting == Meeting::kGrid && !mapping.columns.loops;
+  return kThreadRegisters + (gathers ? kGatherRegisters : 0) + unrolled_points(mapping) * per_point +
+         (mapping.rereads ? kRereadAcrossRegisters : kAcrossRegisters) * mapping.columns.lanes * mapping.columns.steps *
+             work.across_words +
          mapping.rows.lanes * (kAlongRegisters * work.along_words + kRowRegisters * work.row_bytes);
 }
 
@@ -66,7 +71,8 @@ int64_t shared_bytes(const Work& work, const Mapping& mapping) {
   return 4 * scan_states * mapping.rows.lanes * work.scan_words +
          (staged * mapping.staged_rows + int64_t{unrolled_points(mapping)} * work.tiled_bytes) * threads +
          4 * row_states * mapping.rows.lanes * work.along_words * (mapping.rows.loops ? 2 : 1) +
-         4 * column_states * mapping.columns.lanes * work.across_words + kSmallBuffers;
+         4 * column_states * mapping.columns.lanes * work.across_words + 4 * threads / kWarpThreads * work.all_words +
+         kSmallBuffers;
 }
 
 int staging_room(const Work& work, const Mapping& mapping, const Gpu& gpu) {

@@ -8,6 +8,8 @@
 
 namespace fuser {
 
+constexpr int kReservedSharedBytes = 1024;  // for each block
+
 // The threads of a block that share a row or a column.
 struct Team {
   int in_warp;

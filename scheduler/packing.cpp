@@ -28,7 +28,7 @@ bool shares_launches(const Plan& plan) {
 bool is_hungry(const Plan& plan) {
   constexpr size_t kManyValues = 60;
   return std::ranges::any_of(plan.stages, [](const Stage& stage) {
-    return stage.work.passes > 0 || stage.work.reduces_all || stage.body.values.size() > kManyValues;
+    return stage.work.passes > 0 || stage.work.all_words > 0 || stage.body.values.size() > kManyValues;
   });
 }
 

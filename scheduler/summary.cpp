@@ -133,7 +133,8 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
     const NodeId source = body.buffers[value.buffer].node;
     const TensorType& type = graph[source].type;
     const auto axes = rules.fills ? std::nullopt : as_digits(body.algebra, value.index, space, type.elements());
-    const int64_t bytes = std::min(points, type.elements().hint()) * size_of(type.dtype);
+    const int64_t bytes =
+        std::min(points * body.bytes_moved(value.index, type.dtype), type.elements().hint() * size_of(type.dtype));
     summary.add_read(graph, {source, value.node, axes.has_value(), axes.value_or(Axes()), bytes});
   }
 }
@@ -188,7 +189,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
       (scans ? work.scan_words : work.along_words) += graph[reduction.node].op == Op::kVar ? 3 : 1;
       work.must_finish |= scans;
     } else if (reduced == space.all()) {
-      work.reduces_all = true;
+      ++work.all_words;
     } else {
       ++work.across_words;
     }

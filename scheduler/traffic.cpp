@@ -1,25 +1,32 @@
 #include "scheduler/traffic.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fuser {
 namespace {
 
 // Memory is slower by these many bytes for each run of adjacent ones that a block has, or one instruction of a warp.
-constexpr double kReadGapBytes = 4.5;
-constexpr double kWriteGapBytes = 6.4;
-constexpr double kWarpGapBytes = 2.2;
-constexpr double kStagedGapBytes = 7.7;
+constexpr double kReadGapBytes = 4.9;
+constexpr double kWriteGapBytes = 2.1;
+constexpr double kWarpGapBytes = 0.65;
+constexpr double kStagedGapBytes = 7.0;
 // DRAM moves two sectors at a time. This share is added where a block wants only one, and more if its runs are a
 // power of two apart, which sends them all to a few banks.
-constexpr double kHalfBurstShare = 0.087;
-constexpr double kCampingBytes = 1.6;
+constexpr double kHalfBurstShare = 0.069;
+constexpr double kCampingBytes = 0.92;
+// Crews that take turns on strips are out of step, so their runs do not join up. Runs this long halve the speed.
+constexpr double kLoneRunBytes = 21.0;
+constexpr double kLoneCrewBytes = 28.0;   // more, divided among the crews
+constexpr double kAtOnceRunBytes = 38.0;  // in a single lap
 // What a byte costs: each further time that its sector is written, in a partial state, and read again from the cache.
 constexpr double kPartialWriteCost = 0.7;
-constexpr double kStateCost = 0.95;
-constexpr double kRereadCost = 0.022;
+constexpr double kStateCost = 1.6;
+constexpr double kRereadCost = 0.084;
+// The share of those loads that the cache can serve, where blocks also fetch far ahead.
+constexpr double kZigzagHits = 0.41;
 // Of the cache: data of this size is as likely to be in it as not.
-constexpr double kCacheShare = 0.58;
+constexpr double kCacheShare = 0.63;
 
 // The bytes of an access that are adjacent in memory.
 struct Runs {
@@ -45,6 +52,20 @@ Runs crossing_runs(const Work& work, const Spread& fast, const Spread& slow) {
   const int in_warp = std::max(kWarpThreads / fast.threads, 1);
   return {static_cast<double>(slow.tile() * work.crossing_bytes),
           static_cast<double>(in_warp * slow.lanes * work.crossing_bytes)};
+}
+
+double strip_share(const Work& work, const Mapping& mapping, double bytes) {
+  const int64_t whole = (work.run > 0 ? work.run : work.rows.hint()) * work.element_bytes;
+  double share = bytes <= kSectorBytes ? kHalfBurstShare : 0;
+  if (work.rows_fast && whole % 1024 == 0) share += kCampingBytes / bytes;
+  if (work.rows_fast && mapping.streams_rows()) {
+    const auto crews = static_cast<double>(mapping.rows.blocks.hint());
+    const double apart = std::max(1 - bytes / static_cast<double>(whole), 0.0);
+    const bool at_once = work.rows.hint() <= mapping.rows.blocks.hint() * mapping.rows.tile();
+    share += apart * (at_once ? std::pow(kAtOnceRunBytes / bytes, 2)
+                              : std::pow((kLoneRunBytes + kLoneCrewBytes / crews) / bytes, 2));
+  }
+  return share;
 }
 
 double state_bytes(const Work& work, const Mapping& mapping) {
@@ -77,11 +98,9 @@ double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, 
 
   const double extra = times_loaded(work, mapping) - 1;
   const double unstaged = running * work.read_bytes * extra / std::max(work.passes - 1, 1);
-  const double again = extra * (1 - cached_share(unstaged, gpu) * (1 - kRereadCost));
+  const double again = extra * (1 - cached_share(unstaged, gpu) * (mapping.zigzags ? kZigzagHits : 1 - kRereadCost));
   const double warp_gap = kWarpGapBytes + (mapping.staged_turns > 0 ? kStagedGapBytes : 0);
-  const bool camps = work.rows_fast && (work.run > 0 ? work.run : work.rows.hint()) * work.element_bytes % 1024 == 0;
-  const double strips =
-      (lead.in_block <= kSectorBytes ? kHalfBurstShare : 0) + (camps ? kCampingBytes / lead.in_block : 0);
+  const double strips = strip_share(work, mapping, lead.in_block);
   const double read = work.read_bytes * (1 + again) *
                       (1 + strips + kReadGapBytes / loads.in_block + warp_gap / std::min(loads.in_warp, lead.in_warp));
   const double partial_writes =

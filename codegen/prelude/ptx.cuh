@@ -199,7 +199,8 @@ struct ClusterCrew {
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
                  ::"r"(in_block(block, __cvta_generic_to_shared(address))), "r"(word), "r"(in_block(block, counter())) : "memory");
   }
-  // Returns when the block has received this many bytes.
+  // Returns when the block has received this many bytes. They are in its own shared memory, and acquiring them at the
+  // cluster's scope would only add a flush of the L1 cache.
   void meet(int bytes) {
     if (threadIdx.x == 0) asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter()), "r"(bytes) : "memory");
     for (unsigned done = 0; done == 0;) {

@@ -145,6 +145,8 @@ struct Deviation {
     constexpr T kMost = sizeof(T) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
     return min_nan(max_nan(number, -kMost), kMost);
   }
+  // Half, so that it cannot overflow.
+  static T half_distance(T to, T from) { return fma(to, T(0.5), T(-0.5) * bounded(from)); }
   static T share(T part, T whole) {
     if constexpr (sizeof(T) == 4) return part * rough_reciprocal(whole);
     else return part / whole;
@@ -166,19 +168,19 @@ struct Deviation {
     }
 #pragma unroll
     for (int i = 0; i < kStates; ++i) {
-      T shift = 0;
-      batch.each(i, [&, origin = bounded(states[i].mean)](T element) { shift = fma(element - origin, weight, shift); });
-      T mean = states[i].mean + shift, value = fma(shift * own, shift, states[i].value);
+      T half = 0;
+      batch.each(i, [&](T element) { half = fma(half_distance(element, states[i].mean), weight, half); });
+      T mean = fma(half, T(2), states[i].mean), value = fma(half * (4 * own), half, states[i].value);
       batch.each(i, [&](T element) { value = fma(element - mean, element - mean, value); });
       states[i].value = value, states[i].mean = mean, states[i].count = own + added;
     }
   }
   void merge(const Deviation& other) {
-    const T distance = other.mean - bounded(mean), own = count;
+    const T half = half_distance(other.mean, mean), own = count;
     count += other.count;
-    const T weight = own == 0 ? T(1) : share(other.count, count);
-    mean = fma(distance, weight, mean);
-    value = fma(distance * weight * own, distance, value + other.value);
+    const T weight = own == 0 ? T(2) : share(2 * other.count, count);
+    mean = fma(half, weight, mean);
+    value = fma(half * weight * (2 * own), half, value + other.value);
   }
 };
 

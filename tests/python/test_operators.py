@@ -265,7 +265,7 @@ def test_a_division_by_a_number_has_eagers_bits(dtype, device):
 
 def awkward_rows(length):
     huge = torch.finfo(torch.float32)
-    rows = torch.randn(10, length)
+    rows = torch.randn(12, length)
     rows[0], rows[1], rows[2] = 0.1, huge.min, 1e30
     rows[3] = 0
     rows[3, 0] = 1000
@@ -273,6 +273,8 @@ def awkward_rows(length):
     rows[5, 0], rows[6, -1], rows[7, 1] = math.inf, -math.inf, math.nan
     rows[8, 0], rows[8, -1] = math.inf, -math.inf
     rows[9, 0] = huge.min
+    rows[10, 0], rows[10, 1] = math.inf, huge.min
+    rows[11], rows[11, 0] = huge.min, huge.max
     return rows
 
 

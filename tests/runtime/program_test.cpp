@@ -61,6 +61,17 @@ std::string verdict(Program& program, const Binding& binding, int64_t offset = 0
   return comparison.passed() ? "right" : comparison.text();
 }
 
+TEST(Program, GivesUpItsCooperativeLaunchesWhenTheGpuComesToBeShared) {
+  Dry dry(parse_graph(
+      "x = input(f32[32, 1000000], cuda:0)\nm = amax(x, dims=[1], keepdim=true)\ny = sub(x, m)\noutput(y)"));
+  dry.run(dry.at({}));
+  EXPECT_THAT(dry.source(), HasSubstr("cooperating crews"));
+  set_gpu_shared(true);
+  dry.run(dry.at({}));
+  set_gpu_shared(false);
+  EXPECT_THAT(dry.source(), Not(HasSubstr("cooperating crews")));
+}
+
 TEST(LateBinding, AThousandRowCountsNeedFewKernels) {
   for (int64_t step : {1, 67}) {
     Dry dry(layer_norm());

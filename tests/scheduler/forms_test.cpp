@@ -12,7 +12,8 @@
 #include "scheduler/plan.h"
 #include "tests/support/testing.h"
 
-// One small graph for each form that a launch can take. The tiny GPU's whims are tried until the planner picks it.
+// One small graph for each form that a launch can take. The tiny GPU's whims, ever wilder, are tried until the planner
+// picks it.
 
 namespace fuser::test {
 namespace {
@@ -141,15 +142,15 @@ const std::vector<Form> kForms = {
     {"ColumnStatesInSteps", kExtremes, 300, 72, 1, [](const Stage& s) { return s.work.across_words > 1 && s.mapping.columns.steps > 1; }},
     {"RowsAndColumnsInTiles", kGradient, 1500, 13, 1, [](const Stage& s) { return s.mapping.rows.loops && s.work.tiled; }},
     {"RowsAndColumnsInAClusterLoop", kGradient, 20, 4096, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.cluster() > 1; }},
-    {"RowsReadFromShelvesInEachPass", kGradient, 300, 256, 1, [](const Stage& s) { return s.mapping.rereads; }},
     {"TilesInACluster", kGradient, 40, 2049, 1, [](const Stage& s) { return s.work.tiled && s.mapping.cluster() > 1 && s.mapping.rows.loops; }},
-    {"NextRowsFetchedInTheLastPass", kSoftmax, 19, 6001, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.mapping.cluster() > 1 && s.mapping.stagger.crews > 0; }},
+    {"NextRowsFetchedInTheLastPass", kSoftmax, 19, 24001, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.mapping.cluster() > 1 && s.mapping.stagger.crews > 0; }},
     {"ColumnStatesOfEachLap", kGradient, 100, 840, 0, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.work.across_words > 0; }},
     {"RowsInTheGrid", kSoftmax, 5, 20001, 1, [](const Stage& s) { return s.mapping.meeting == Meeting::kGrid && !s.mapping.zigzags; }},
+    {"ColumnStatesInTheGrid", kGradient, 11, 4095, 1, [](const Stage& s) { return s.mapping.meeting == Meeting::kGrid && s.mapping.rereads; }},
     {"StripsInTheGrid", kSoftmax, 900, 72, 0, [](const Stage& s) { return s.mapping.meeting == Meeting::kGrid && s.mapping.rows.blocks != 1 && s.mapping.rows.lanes > 1; }},
     {"RowsLongerThanTheChip", kSoftmax, 3, 90001, 1, [](const Stage& s) { return s.mapping.meeting == Meeting::kGrid && s.mapping.zigzags; }},
     {"StripsLongerThanTheirCluster", kSoftmax, 3000, 72, 0, [](const Stage& s) { return s.mapping.cluster() > 1 && s.mapping.zigzags; }},
-    {"TransposeWithAReduction", kTranspose, 136, 200, 0, [](const Stage& s) { return s.work.crossing_bytes > 0 && s.work.reduces_all; }},
+    {"TransposeWithAReduction", kTranspose, 136, 200, 0, [](const Stage& s) { return s.work.crossing_bytes > 0 && s.work.all_words > 0; }},
     {"ScanInAWarp", kScan, 37, 50, 1, [](const Stage& s) { return s.work.scan_words > 1 && s.mapping.columns.threads <= 32; }},
     {"ScanInALoop", kScan, 3, 9001, 1, [](const Stage& s) { return s.work.scan_words > 1 && s.work.peeled && s.mapping.columns.loops && s.mapping.columns.threads > 32; }},
     {"ScanDownColumns", kScan, 700, 24, 0, [](const Stage& s) { return s.work.scan_words > 1 && s.mapping.rows.lanes > 1 && s.mapping.threads() > 32 * s.mapping.rows.threads; }},
@@ -165,9 +166,10 @@ void PrintTo(const Form& form, std::ostream* out) { *out << form.name; }  // NOL
 class KernelForm : public testing::TestWithParam<Form> {
  protected:
   void SetUp() override {
-    constexpr int kTries = 500;
-    for (gpu_.whim_seed = 0; gpu_.whim_seed < kTries; ++gpu_.whim_seed) {
-      for (const Step& step : make_schedule(graph_, gpu_).steps) {
+    constexpr int kTries = 1500;
+    constexpr double kBolder = 0.01;
+    for (gpu_.whim_seed = 0; gpu_.whim_seed < kTries; ++gpu_.whim_seed, gpu_.whim += kBolder) {
+      for (const Step& step : make_schedule(graph_, gpu_, options_).steps) {
         for (const auto& plan : step.plans) {
           if (std::ranges::any_of(plan->stages, GetParam().matches)) return;
         }
@@ -178,12 +180,13 @@ class KernelForm : public testing::TestWithParam<Form> {
 
   void expect_right(Executor executor) const {
     const std::vector<Tensor> inputs = generate_inputs(graph_, 1);
-    Program program(graph_, {.executor = executor, .gpu = gpu_});
+    Program program(graph_, {.executor = executor, .gpu = gpu_, .schedule = options_});
     const Comparison comparison = compare_with_reference(graph_, inputs, run_on_host_tensors(program, inputs, {}));
     EXPECT_TRUE(comparison.passed()) << comparison.text();
   }
 
   const Graph graph_ = GetParam().parse();
+  const ScheduleOptions options_ = {.force = true};  // the model may find a form too slow for so small a graph
   Gpu gpu_ = find_gpu("tiny");
 };
 
@@ -195,7 +198,7 @@ TEST_P(KernelForm, IsRightOnTheGpu) {
 }
 
 TEST_P(KernelForm, HasNoVariableThatHidesAFunctionOfAnOperation) {
-  const Schedule schedule = make_schedule(graph_, gpu_);
+  const Schedule schedule = make_schedule(graph_, gpu_, options_);
   const std::string source = generate(schedule, schedule.steps.front()).text();
   const std::string bodies = source.substr(source.find("struct Entry0"));
   for (const OpInfo& op : all_ops()) {
@@ -206,6 +209,19 @@ TEST_P(KernelForm, HasNoVariableThatHidesAFunctionOfAnOperation) {
       const std::string function = meanings.substr(start, call - start);
       EXPECT_EQ(bodies.find(" " + function + " = "), std::string::npos) << function;
     }
+  }
+}
+
+TEST(CooperativeLaunch, LeavesRoomForReductionsOverEverything) {
+  std::string text = "x = input(f64[691, 9000, 16], cuda:0)\nm = sum(x, dims=[1], keepdim=true)\ny = sub(x, m)\n";
+  std::string outputs = "y";
+  for (int factor = 2; factor < 16; ++factor) {
+    text += fmt::format("p{0} = mul(y, {0})\nr{0} = var(p{0})\n", factor);
+    outputs += fmt::format(", r{}", factor);
+  }
+  for (const Gpu& gpu : known_gpus()) {
+    const Schedule schedule = make_schedule(parse_graph(fmt::format("{}output({})", text, outputs)), gpu);
+    for (const Step& step : schedule.steps) EXPECT_NO_THROW(generate(schedule, step)) << gpu.name;
   }
 }
 
@@ -220,7 +236,7 @@ TEST(States, HaveNoDefaultMemberInitializers) {
 }
 
 TEST_P(KernelForm, CompilesForTheNewestGpu) {
-  const Schedule schedule = make_schedule(graph_, gpu_);
+  const Schedule schedule = make_schedule(graph_, gpu_, options_);
   for (const Step& step : schedule.steps) {
     for (const LaunchSource& launch : generate(schedule, step).launches)
       EXPECT_THAT(compile_cubin(launch.source, find_gpu("b200").architecture), testing::StartsWith("\177ELF"));
