@@ -4,6 +4,7 @@
 import argparse
 import itertools
 import json
+import math
 import statistics
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import matplotlib.pyplot as plt
 
 AXES = ["inner", "outer", "middle"]
 COLOURS = {"bf16": "tab:blue", "f32": "tab:orange"}
-CLUSTER_BYTES = 8 * 227 * 1024
+BLOCK_BYTES = 227 * 1024
+ROOMS = {"8 blocks": 8 * BLOCK_BYTES, "all 132 blocks": 132 * BLOCK_BYTES, "nothing": math.inf}
 
 
 def share(row):
@@ -22,20 +24,20 @@ def point_of(row):
     return row["operation"], row["axis"], row["dtype"], row["extent"]
 
 
-def fits_on_chip(row):
-    """Whether a cluster holds what the second phase needs: a row, or a strip of them that is 64 bytes wide."""
-    if row["operation"] in ("sum", "argmax"):
-        return True
-    width = 64 if row["axis"] != "inner" else {"bf16": 2, "f32": 4}[row["dtype"]]
-    return row["extent"] * width * (2 if row["operation"].endswith("backward") else 1) <= CLUSTER_BYTES
+def room_for(row):
+    """The least shared memory that holds what the second phase needs: a row, or a strip of up to 64 bytes."""
+    element = {"bf16": 2, "f32": 4}[row["dtype"]]
+    width = element if row["axis"] == "inner" else min(64, element * row["shape"][-1])
+    tensors = {"sum": 0, "argmax": 0, "layer_norm_backward": 2}.get(row["operation"], 1)
+    return next(name for name, room in ROOMS.items() if row["extent"] * width * tensors <= room)
 
 
 def summarize(ours, theirs):
-    for fits in (True, False):
-        rows = sorted((row for row in ours if fits_on_chip(row) == fits), key=share)
+    for room in ROOMS:
+        rows = sorted((row for row in ours if room_for(row) == room), key=share)
         mean, below = statistics.geometric_mean(map(share, rows)), [row for row in rows if share(row) < 0.7]
-        print(f"fits on chip: {fits}; {len(rows)} points, mean {mean:.0%}, least {share(rows[0]):.0%}")
-        for row in below if fits else []:
+        print(f"held by {room}: {len(rows)} points, mean {mean:.0%}, least {share(rows[0]):.0%}")
+        for row in below if room != "nothing" else []:
             print(f"  below 70%: {point_of(row)} {share(row):.0%}")
     times = {point_of(row): row["device_us"] for row in ours}
     speeds = {point_of(row): row["device_us"] / times[point_of(row)] for row in theirs}

@@ -110,8 +110,9 @@ inline T* in_global(T* address) {
 // Keeps the compiler from taking an address apart again, so that those at constant distances from it cost nothing.
 template <class T>
 inline T* as_base(T* address) {
-  asm("" : "+l"(address));
-  return in_global(address);
+  void* untyped = (void*)address;  // NVRTC 13.0 fails on a pointer to a struct of one byte
+  asm("" : "+l"(untyped));
+  return in_global((T*)untyped);
 }
 
 //@ own_thread

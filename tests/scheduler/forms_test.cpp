@@ -5,6 +5,7 @@
 #include "codegen/nvrtc.h"
 #include "codegen/prelude.h"
 #include "codegen/source.h"
+#include "codegen/value_printer.h"
 #include "diagnose/compare.h"
 #include "diagnose/inputs.h"
 #include "ir/text.h"
@@ -222,6 +223,21 @@ TEST(CooperativeLaunch, LeavesRoomForReductionsOverEverything) {
   for (const Gpu& gpu : known_gpus()) {
     const Schedule schedule = make_schedule(parse_graph(fmt::format("{}output({})", text, outputs)), gpu);
     for (const Step& step : schedule.steps) EXPECT_NO_THROW(generate(schedule, step)) << gpu.name;
+  }
+}
+
+TEST(Tiles, CompileForEveryType) {
+  for (const char* type : {"bool", "u8", "i8", "i16", "i32", "i64", "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"}) {
+    const std::string element(memory_type(*find_dtype(type)));
+    const std::string kernel = fmt::format(
+        "extern \"C\" __global__ void copy(const {0}* from, {0}* to, int count) {{\n"
+        "  const Tile<{0}, 4096, 256> tile(shared_memory(), count);\n"
+        "  tile.fetch(from, count, count);\n"
+        "  tile.flush(to, count);\n"
+        "}}\n",
+        element);
+    EXPECT_THAT(compile_cubin(prelude_for(kernel) + kernel, find_gpu("h100").architecture),
+                testing::StartsWith("\177ELF"));
   }
 }
 
