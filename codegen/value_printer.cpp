@@ -314,8 +314,10 @@ std::string ValuePrinter::expression(ValueId id) {
     case Kind::kCondition:
       return index(value.index) + " >= 0";
     case Kind::kChecked: {
-      const std::string wanted =
-          inside(value.variables) + (value.mask == kNoValue ? "" : std::string(kAnd) + known_.at(value.mask));
+      // A thread without a point of its own may have loaded an index that its owner has overwritten since.
+      std::string wanted = inside(value.variables | 1U << kRow);
+      if (stage_.work.columns == 1) wanted += fmt::format("{}own_column == 0", kAnd);
+      if (value.mask != kNoValue) wanted += fmt::format("{}{}", kAnd, known_.at(value.mask));
       return fmt::format("checked_index<Index>({}, {}, {}, strayed)", known_.at(value.operands[0]), index(value.index),
                          as_condition(wanted));
     }

@@ -122,8 +122,9 @@ class Simplifier {
     const bool identity = node.op == Op::kCopy || node.op == Op::kCast || node.op == Op::kTo;
     if (!identity || exposed_[id]) return false;
     const Node& operand = new_[operands[0]];
-    // A cast to a narrow float rounds a value that is still held in f32.
-    if (node.op == Op::kCast && is_narrow_float(operand.type.dtype)) return false;
+    // A cast rounds a narrow float that is still held in f32, and a product that would become part of an FMA.
+    const bool is_product = operand.op == Op::kMul && is_float(operand.type.dtype);
+    if (node.op == Op::kCast && (is_narrow_float(operand.type.dtype) || is_product)) return false;
     return operand.type.dtype == node.type.dtype && operand.device == node.device &&
            operand.layout.strides == node.layout.strides;
   }

@@ -85,7 +85,10 @@ TEST(RareGraphs, MatchTheReference) {
   for (const char* text :
        {"dim N = 5\ns = input(i64[], cuda:0)\ny = philox(s, -N)\noutput(y)",
         "x = full(f32[5, 1], cuda:0, value=-0.0)\ns = cumsum(x, dim=1)\ny = signbit(s)\noutput(y)",
-        "x = input(f16[1, 3000, 256], cuda:0, strides=[256, 0, 1])\nz = mul(x, x)\ny = cumsum(z, dim=1)\noutput(y)"}) {
+        "x = input(f16[1, 3000, 256], cuda:0, strides=[256, 0, 1])\nz = mul(x, x)\ny = cumsum(z, dim=1)\noutput(y)",
+        "x = input(f32[99], cuda:0)\np = mul(x, 0.3)\nr = cast(p, f32)\ny = sub(r, 1)\noutput(y)",
+        "x = input(f32[1], cuda:0)\ni = input(i64[1], cuda:0, range=[0, 0])\ng = gather(x, i, dim=0)\n"
+        "c = cast(g, i64)\nfar = add(c, 99)\ns = store(i, far)\noutput(g)"}) {
     const Graph declared = parse_graph(text);
     const Binding binding = usual_binding(declared);
     const Graph graph = specialize(declared, binding);
