@@ -10,11 +10,13 @@
 #include "logging/log.h"
 #include "runtime/driver.h"
 #include "runtime/executable.h"
+#include "scheduler/plan.h"
 
 namespace fuser {
 
 struct Specialization {
   std::optional<Executable> executable;
+  bool needs_whole_gpu = false;
   CallRecord last_call;  // under the program's mutex
 };
 
@@ -24,6 +26,12 @@ std::atomic<bool> gpu_is_shared = true;
 
 constexpr size_t kMaxSpecializations = 64;
 constexpr size_t kMaxIdleFunctions = 1024;
+
+bool has_cooperative_launch(const Step& step) {
+  auto meets_in_grid = [](const Stage& stage) { return stage.mapping.meeting == Meeting::kGrid; };
+  return std::ranges::any_of(step.plans,
+                             [&](const auto& plan) { return std::ranges::any_of(plan->stages, meets_in_grid); });
+}
 
 // A plan is right for any dims that pass its guards, and fast only near those that it was made for.
 void guard_magnitudes(const Graph& graph, const std::vector<bool>& is_scalar) {
@@ -140,6 +148,7 @@ void Program::compile(std::span<const Argument> inputs, Frame& frame, Specializa
   const Graph graph = specialize(graph_, binding, generates);
   guard_magnitudes(graph, scalar_dims(graph_));
   const auto schedule = std::make_shared<const Schedule>(make_schedule(graph, gpu(), options));
+  specialization.needs_whole_gpu = std::ranges::any_of(schedule->steps, has_cooperative_launch);
   try {
     specialization.executable.emplace(schedule, usual_dims_.size(), options.misaligned_inputs, target(), number_,
                                       number);
@@ -153,8 +162,7 @@ std::shared_ptr<Specialization> Program::specialization(std::span<const Argument
                                                         Caller& caller) {
   const std::lock_guard lock(mutex_);
   const auto found = std::find_if(specializations_.rbegin(), specializations_.rend(), [&](const auto& known) {
-    const bool needs_whole_gpu = known->executable->schedule()->gpu.cooperates;
-    return !(needs_whole_gpu && gpu_is_shared) && known->executable->accepts(inputs, frame);
+    return !(known->needs_whole_gpu && gpu_is_shared) && known->executable->accepts(inputs, frame);
   });
   if (found != specializations_.rend()) {
     std::rotate(specializations_.rbegin(), found, found + 1);

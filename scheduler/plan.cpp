@@ -266,7 +266,7 @@ class Planner {
     int crew_buffer = -1;
     if (mapping.meeting == Meeting::kGrid) {
       const Extent bytes = mapping.rows.blocks * crew_scratch_bytes(arrangement.work, mapping);
-      crew_buffer = add_scratch(body, {.node = selection.along, .dtype = DType::kU8, .span = bytes}, 1);
+      crew_buffer = add_written(body, in_scratch({.node = selection.along, .dtype = DType::kU8, .span = bytes}, 1));
     }
     plan_.stages.push_back(bind_stage(std::move(body), space, arrangement, mapping, std::move(partials)));
     plan_.stages.back().crew_buffer = crew_buffer;
@@ -280,18 +280,20 @@ class Planner {
            std::ranges::none_of(plan_.stages, [](const Stage& stage) { return stage.mapping.backwards; });
   }
 
-  int add_scratch(Body& body, Buffer buffer, int element_bytes) {
+  Buffer in_scratch(Buffer buffer, int element_bytes) {
     buffer.scratch = static_cast<int>(plan_.scratch_bytes.size());
     plan_.scratch_bytes.push_back(buffer.span * element_bytes);
-    buffer.written = true;
-    body.buffers.push_back(buffer);
+    return buffer;
+  }
+
+  static int add_written(Body& body, const Buffer& buffer) {
+    body.buffers.emplace_back(buffer).written = true;
     return static_cast<int>(body.buffers.size()) - 1;
   }
 
   int leave_for_later(Body& body, const Buffer& buffer, int element_bytes) {
-    const int number = add_scratch(body, buffer, element_bytes);
-    ((buffer.partial ? rules_.partial : rules_.finished)[buffer.node] = body.buffers[number]).written = false;
-    return number;
+    auto& left = buffer.partial ? rules_.partial : rules_.finished;
+    return add_written(body, left[buffer.node] = in_scratch(buffer, element_bytes));
   }
 
   void save_result(Body& body, ValueId id, AxisSet kept, Extent count) {

@@ -17,7 +17,7 @@ from fuser.lowering.library import leaves
 from fuser.program import Program, Setup, forget_programs
 from fuser.replay import Replayer, forget_recordings, replaying
 from fuser.rewrites import rewrite
-from fuser.sharing import notice_other_ranks
+from fuser.sharing import rank_in_group, share_gpu_with_other_ranks
 from fuser.tensors import allocators
 
 Compiled = Callable[..., Any]
@@ -97,7 +97,9 @@ class Compilation:
     def run(self, example_inputs: Sequence[Any]) -> Compiled:
         if self._placement is Placement.ACTUAL and not uses_gpu(self._module):
             return self._in_pytorch(self._module, "it has no tensor on a GPU")
-        notice_other_ranks()
+        if (rank := rank_in_group()) is not None:
+            _core.set_rank(rank)
+        share_gpu_with_other_ranks()
         rewrite(self._module)
         try:
             wrapped: Compiled = aot_autograd(

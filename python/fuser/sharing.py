@@ -12,10 +12,12 @@ def share_gpu(shared: bool = True) -> None:
     _core.set_gpu_shared(shared)
 
 
-def notice_other_ranks() -> None:
-    """A launcher's variable tells of them before the process group exists."""
+def rank_in_group() -> int | None:
     in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if in_group:
-        _core.set_rank(torch.distributed.get_rank())
-    if in_group or os.environ.get("WORLD_SIZE", "1") != "1":
+    return torch.distributed.get_rank() if in_group else None
+
+
+def share_gpu_with_other_ranks() -> None:
+    """A launcher's variable tells of them before the process group exists."""
+    if rank_in_group() is not None or os.environ.get("WORLD_SIZE", "1") != "1":
         share_gpu()

@@ -72,6 +72,16 @@ TEST(Program, GivesUpItsCooperativeLaunchesWhenTheGpuComesToBeShared) {
   EXPECT_THAT(dry.source(), Not(HasSubstr("cooperating crews")));
 }
 
+TEST(Program, KeepsItsOtherPlansWhenTheGpuComesToBeShared) {
+  Dry dry(layer_norm());
+  dry.run(dry.at({512, 768}));
+  const auto before = dry.program.schedule();
+  set_gpu_shared(true);
+  dry.run(dry.at({512, 768}));
+  set_gpu_shared(false);
+  EXPECT_EQ(dry.program.schedule(), before);
+}
+
 TEST(LateBinding, AThousandRowCountsNeedFewKernels) {
   for (int64_t step : {1, 67}) {
     Dry dry(layer_norm());
