@@ -234,6 +234,8 @@ std::string ValuePrinter::operation(const Value& value) {
     return fmt::format("philox({}, {}, {})", known_.at(value.operands[0]), index(value.index),
                        index(position.index - value.index * 4));
   }
+  if (reinterprets(value.op))
+    return fmt::format("{}({})", value.op == Op::kToBits ? "bits_of" : "as_float", known_.at(value.operands[0]));
   const DType type = arithmetic_type(body_.values[value.operands.back()].type);
   const std::string_view meaning = type == DType::kF32 ? single_meaning(value.op, value.approximate)
                                    : is_float(type)    ? info(value.op).float_meaning

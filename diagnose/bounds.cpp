@@ -78,6 +78,7 @@ Bounds pointwise(const Graph& graph, const Node& node, OperandBounds operands, D
       values[index] = entering(views[index].at(flat), graph[node.operands[index]].type.dtype, entries[index]);
       if (!is_float(entries[index])) values[index] = converted(values[index], entries[index], arithmetic);
     }
+    if (reinterprets(node.op)) return reinterpreted(values[0], node.op);
     const Interval value = bound_pointwise(node.op, node.operand_type, values, precision);
     const bool may_skip_rounding = is_float(node.type.dtype) && node.op != Op::kCast;
     return may_skip_rounding ? with_rounding(value, node.type.dtype) : converted(value, arithmetic, node.type.dtype);

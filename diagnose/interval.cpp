@@ -148,6 +148,13 @@ Interval converted(const Interval& interval, DType from, DType to) {
   return result;
 }
 
+// The bits are in the floats' order, or its reverse, on each side of zero. Those of a NaN are open.
+Interval reinterpreted(const Interval& interval, Op op) {
+  const Interval result = hull(point(reinterpret(op, interval.low)), point(reinterpret(op, interval.high)));
+  const bool crosses_zero = before(interval.low, {}) != before(interval.high, {});
+  return crosses_zero || is_nan(interval) ? anything(op == Op::kToBits ? DType::kI32 : DType::kF32) : result;
+}
+
 Interval bound_pointwise(Op op, DType type, const std::array<Interval, 3>& operands, DType precision) {
   const DType arithmetic = arithmetic_type(type);
   if (!std::ranges::all_of(operands, &Interval::is_point) && escapes_probes(op, type, operands[0], operands[1])) {

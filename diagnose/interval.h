@@ -29,6 +29,8 @@ Interval widened(const Interval& interval, DType type, double units);
 Interval with_rounding(const Interval& interval, DType type);
 // What a cast makes of it.
 Interval converted(const Interval& interval, DType from, DType to);
+// What `to_bits` or `from_bits` makes of it.
+Interval reinterpreted(const Interval& interval, Op op);
 
 // The result of an operation in `type`, in that type's arithmetic type and before `with_rounding`.
 // A transcendental function need be no more exact than `precision`.

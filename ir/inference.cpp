@@ -178,6 +178,8 @@ class Inference {
     if (rule == TypeRule::kCast) type = attributes_.get<DType>(Key::kDType);
     node_.operand_type = type;
     node_.type.dtype = rule == TypeRule::kCompare ? DType::kBool : type;
+    if (rule == TypeRule::kToBits) node_.operand_type = DType::kF32, node_.type.dtype = DType::kI32;
+    if (rule == TypeRule::kFromBits) node_.operand_type = DType::kI32, node_.type.dtype = DType::kF32;
   }
 
   void reduction() {

@@ -7,7 +7,8 @@
 
 // The pointwise operations. A row gives the name, the number of operands, the type rule, the cost in GPU instructions,
 // and the meaning for floats and for integers and booleans: C++ over the operands a, b and c, all of type T. The
-// evaluator compiles these expressions and the code generator prints them. `never` marks what the type rule excludes.
+// evaluator compiles these expressions and the code generator prints them. `never` marks what the type rule excludes,
+// or says by itself.
 // clang-format off
 #define FUSER_POINTWISE_OPS(ROW) \
   ROW(kCopy,       "copy",        1, kSame,    0,  a,                 a) \
@@ -83,6 +84,8 @@
   ROW(kBitwiseXor, "bitwise_xor", 2, kInteger, 1,  never,             T(a ^ b)) \
   ROW(kShiftLeft,  "bitwise_left_shift",  2, kInteger, 2, never,      shift_left(a, b)) \
   ROW(kShiftRight, "bitwise_right_shift", 2, kInteger, 2, never,      shift_right(a, b)) \
+  ROW(kToBits,     "to_bits",     1, kToBits,  1,  never,             never) \
+  ROW(kFromBits,   "from_bits",   1, kFromBits, 1, never,             never) \
   ROW(kPhilox,     "philox",      2, kInteger, 18, never,             T(philox(a, b)))
 
 // The other operations: name, operands (-1: any number), kind, and attributes. One with "?" is optional.
@@ -150,6 +153,8 @@ enum class TypeRule : uint8_t {
   kLogical,  // the operands become bool
   kSelect,   // the first operand is a bool and takes no part
   kCast,
+  kToBits,    // the operand becomes f32, and its bits are read as i32
+  kFromBits,  // the reverse
 };
 
 struct OpInfo {
@@ -166,6 +171,7 @@ struct OpInfo {
 
 std::span<const OpInfo> all_ops();
 inline const OpInfo& info(Op op) { return all_ops()[static_cast<size_t>(op)]; }
+inline bool reinterprets(Op op) { return op == Op::kToBits || op == Op::kFromBits; }
 std::optional<Op> find_op(std::string_view name);
 
 }  // namespace fuser

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "ir/inference.h"
@@ -122,6 +123,7 @@ class NodeEvaluator {
     fill([&](const Sizes& position) {
       std::array<Element, 3> values;
       for (int index = 0; index < std::ssize(operands_); ++index) values[index] = operand_at(index, position);
+      if (reinterprets(node_.op)) return reinterpret(node_.op, values[0]);
       return convert(apply_pointwise(node_.op, type, values), type, result_.dtype);
     });
   }
@@ -302,6 +304,11 @@ class NodeEvaluator {
 };
 
 }  // namespace
+
+Element reinterpret(Op op, Element operand) {
+  if (op == Op::kToBits) return {.integer = std::bit_cast<int32_t>(static_cast<float>(operand.real))};
+  return {.real = std::bit_cast<float>(static_cast<int32_t>(operand.integer))};
+}
 
 Element apply_pointwise(Op op, DType type, const std::array<Element, 3>& operands) {
   switch (arithmetic_type(type)) {

@@ -15,6 +15,8 @@ namespace fuser {
 
 // A pointwise operation on elements of `arithmetic_type(type)`. A comparison gives 0 or 1 in that type.
 Element apply_pointwise(Op op, DType type, const std::array<Element, 3>& operands);
+// In its place for the operations that `reinterprets` names, whose results have another type.
+Element reinterpret(Op op, Element operand);
 
 // Computes any node but an input, a literal and a library call into `result`. `operands` has an entry for each
 // operand, which is ignored for a literal. With `wide`, float arithmetic is in f64 and only a cast rounds.

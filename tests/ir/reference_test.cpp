@@ -148,6 +148,11 @@ TEST(Reference, PhiloxGivesTheKnownAnswer) {
                  {{"philox(x, z)", "i64[4]", {0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}}});
 }
 
+TEST(Reference, BitsAreThoseOfAnF32) {
+  expect_results(tensor_of(DType::kBF16, {2}, {1, -2}), tensor_of(DType::kI64, {2}, {0x3f000000, 0xc0400000}),
+                 {{"to_bits(x)", "i32[2]", {0x3f800000, -0x40000000}}, {"from_bits(z)", "f32[2]", {0.5, -3}}});
+}
+
 TEST(Reference, ReductionsOfNothingGiveTheirIdentity) {
   const Tensor empty = tensor_of(DType::kF32, {0, 2}, {});
   expect_results(empty, empty,

@@ -121,3 +121,14 @@ def test_no_tensor_outlives_its_call(fn, device):
         assert [reference() for reference in references] == [None, None]
     assert fuser.programs()
     assert not fallbacks()
+
+
+def test_two_outputs_with_the_same_bits_share_memory(device):
+    def fn(x):
+        y = x * 2
+        return y, y.view(torch.int32)
+
+    compiled = compile_with_fuser(fn)
+    floats, integers = compiled(torch.ones(5, device=device))
+    integers.zero_()
+    assert floats.tolist() == [0] * 5

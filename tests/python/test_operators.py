@@ -133,6 +133,9 @@ WITH_GRADIENTS = {
 }
 
 FORWARD_ONLY = {
+    "eye": lambda matrix: (matrix + torch.eye(5, 4, device=matrix.device), torch.eye(3, device=matrix.device) > 0),
+    "power_of_two_scales": lambda x: x / (x.abs().amax(-1, True).view(torch.int32) >> 23 << 23).view(torch.float32),
+    "bits_of_small_types": lambda x, small: (x.bfloat16().view(torch.int16), (-small).view(torch.uint8) + 1),
     "unary": lambda special: [op(special) for op in UNARY_OPS],
     "binary": lambda special: [op(special[:, None], special) for op in BINARY_OPS],
     "integers": lambda whole, small: [op(whole, small) for op in INTEGER_OPS] + [~whole, whole**2, whole.sin()],

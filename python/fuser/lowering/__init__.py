@@ -3,6 +3,7 @@
 from fuser.lowering import (  # noqa: F401  (each fills in its part of the table of rules)
     activations,
     addresses,
+    bits,
     borders,
     creation,
     foreach,

@@ -59,3 +59,9 @@ def arange(result: Result, *bounds: Scalar, **options: Any) -> Value:
 @rule_with_result(prims.iota)
 def iota(result: Result, length: Any, start: Scalar, step: Scalar, **options: Any) -> Value:
     return _progression(result, start, step)
+
+
+@rule_with_result(aten.eye)
+def eye(result: Result, *_: Any, **options: Any) -> Value:
+    rows, columns = map(result.builder.arange, result.shape)
+    return rows.unsqueeze(1).eq(columns)

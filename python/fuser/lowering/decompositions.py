@@ -24,7 +24,7 @@ _LOSSES = """
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
 """
 _MOVEMENT = """
-    channel_shuffle eye pixel_shuffle pixel_unshuffle roll rot90 tril triu upsample_nearest1d upsample_nearest2d
+    channel_shuffle pixel_shuffle pixel_unshuffle roll rot90 tril triu upsample_nearest1d upsample_nearest2d
     upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d _reshape_alias _unsafe_masked_index
     block_diag diag_embed im2col linspace logspace narrow_copy split_with_sizes_copy take grid_sampler_2d

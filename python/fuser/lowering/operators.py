@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 from torch.utils._sympy.functions import Max
 
+from fuser.lowering.bits import must_stay_a_view
 from fuser.lowering.builder import Builder
 from fuser.lowering.devices import HOST, Placement
 from fuser.lowering.layouts import example_of
@@ -39,6 +40,8 @@ def lower_by_rule(builder: Builder, placement: Placement, node: Node, args: Any,
         raise UnsupportedError("fuser has no rule for it")
     if kwargs.get("pin_memory"):
         raise UnsupportedError("it makes pinned memory")
+    if must_stay_a_view(node):
+        raise UnsupportedError("it shares memory with another output")
     examples = example_of(node)
     operands = leaves([args, list(kwargs.values())])
     tensors = [example for example in leaves(examples) if isinstance(example, torch.Tensor)]
