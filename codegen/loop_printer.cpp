@@ -45,6 +45,11 @@ void LoopPrinter::place_thread() {
   const bool only_fast = (by_rows ? columns : rows).blocks == 1;
   split("block", by_rows, only_fast ? "" : fmt::format("unsigned({})", by_rows ? row_blocks() : column_blocks()),
         only_fast);
+  if (work_.sheets != 1) {
+    draft_.line("const Index sheets = {}, sheet_rows = {};", values_.size("sheets", work_.sheets),
+                values_.size("sheet_rows", work_.sheet_rows()));
+    draft_.line("const Index sheet_start = Natural(row_block) % Natural(sheets) * (sheet_rows / {});", rows.lanes);
+  }
   const bool stretches = has_stretches(work_, mapping_);
   if (stretches) {
     draft_.line("const Index stretch = Natural(columns + {}) / {};", mapping_.crew() - 1, mapping_.crew());
@@ -68,13 +73,18 @@ std::string LoopPrinter::row_tile(std::string_view lap) {
   return mapping_.rows.loops ? fmt::format("(row_block + {} * Index({}))", lap, row_blocks()) : "row_block";
 }
 
+std::string LoopPrinter::within_sheet(const std::string& tile) const {
+  return work_.sheets == 1 ? tile : fmt::format("Index(Natural({}) / Natural(sheets))", tile);
+}
+
 std::string LoopPrinter::has_lap(std::string_view lap) {
-  return fmt::format("{} * {} < rows", mapping_.rows.tile(), row_tile(lap));
+  return fmt::format("{} * {} < {}", mapping_.rows.tile(), within_sheet(row_tile(lap)), row_bound());
 }
 
 void LoopPrinter::define_row(std::string_view lap) {
-  const std::string row = fmt::format("{} * {} + row_thread", mapping_.rows.threads, row_tile(lap));
-  if (values_.checks_rows) draft_.line("const bool row_ok = {} * ({}) < rows;", mapping_.rows.lanes, row);
+  std::string row = fmt::format("{} * {} + row_thread", mapping_.rows.threads, within_sheet(row_tile(lap)));
+  if (values_.checks_rows) draft_.line("const bool row_ok = {} * ({}) < {};", mapping_.rows.lanes, row, row_bound());
+  if (work_.sheets != 1) row += " + sheet_start";
   draft_.line("const Index row = {};", values_.repeats_first_row() ? fmt::format("row_ok ? {} : 0", row) : row);
   if (mapping_.staged_rows > 1) draft_.line("const int shelf = {} % {};", lap, mapping_.staged_rows);
   if (work_.tiled) define_tile();

@@ -25,10 +25,13 @@ class LoopPrinter {
   void define_row(std::string_view lap);
   // The number of the block's rows among all, as an expression.
   std::string row_tile(std::string_view lap);
+  // Likewise among those of its sheet, from that.
+  std::string within_sheet(const std::string& tile) const;
   std::string row_blocks() { return values_.size("row_blocks", mapping_.rows.blocks); }
 
  private:
   std::string column_blocks() { return values_.size("column_blocks", mapping_.columns.blocks); }
+  std::string_view row_bound() const { return work_.sheets == 1 ? "rows" : "sheet_rows"; }
   std::string turn_stride();
   std::string has_lap(std::string_view lap);
   void define_tile();

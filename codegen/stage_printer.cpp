@@ -325,11 +325,19 @@ class StagePrinter {
     const int apart = separate_row_threads(stage_.work, mapping_);
     accesses_.for_steps(kColumnBits, [&] {
       const bool shared = meetings_.meet_across(across, step);
-      const std::string part = mapping_.columns.loops ? loops_.row_tile("lap") : "row_block";
-      store_states(across, apart == 1 ? part : fmt::format("({} * {} + row_thread)", apart, part),
-                   fmt::format(" && row_thread < {}", apart), step, kColumnLaneBit);
+      const std::string tile = mapping_.columns.loops ? loops_.row_tile("lap") : "row_block";
+      if (stage_.work.sheets != 1) draft_.line("const Index row = sheet_start, row_lane = 0;");
+      for (ValueId id : across) {
+        const std::string part = is_by_sheet(id) ? loops_.within_sheet(tile) : tile;
+        store_states({&id, 1}, apart == 1 ? part : fmt::format("({} * {} + row_thread)", apart, part),
+                     fmt::format(" && row_thread < {}", apart), step, kColumnLaneBit);
+      }
       if (shared && !step.empty()) draft_.line("__syncthreads();");
     });
+  }
+
+  bool is_by_sheet(ValueId across) const {
+    return stage_.work.sheets != 1 && (body_.algebra.variables(body_.values[across].index) & kRowBits) != 0;
   }
 
   void finish_all() {

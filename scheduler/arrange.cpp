@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "scheduler/lanes.h"
+#include "scheduler/matrix.h"
 #include "scheduler/stage.h"
 
 namespace fuser {
@@ -40,8 +41,9 @@ class Arranger {
     work.columns = space_.count(set_of(result_.columns));
     work.tiled = tiled;
     if (!tiled) choose_lanes();
-    result_.may_tile = result_.reduces_along && !work.rows_fast && !result_.rows.empty() && crosser_ == nullptr &&
-                       lead_ != nullptr && (work.peeled || work.column_lanes != natural_lanes());
+    if (work.sheets != 1 && !assume_multiple(work.sheet_rows(), work.row_lanes)) work.row_lanes = 1;
+    result_.may_tile = result_.reduces_along && work.sheets == 1 && !work.rows_fast && !result_.rows.empty() &&
+                       crosser_ == nullptr && lead_ != nullptr && (work.peeled || work.column_lanes != natural_lanes());
     if (tiled) work.tiled = plan(*lead_, false).tiled;
     if (lead_ != nullptr) measure_run();
     count_traffic();
@@ -159,6 +161,12 @@ class Arranger {
     }
     for (int axis : order) ((columns >> axis & 1) != 0 ? result_.columns : result_.rows).push_back(axis);
     if (!body_.scanned.empty()) result_.columns = body_.scanned;
+    Matrix matrix{space_.all(), columns};
+    for (const Anchor& reduction : space_.reductions) matrix.take(reduction);
+    std::stable_partition(result_.rows.begin(), result_.rows.end(),
+                          [&](int axis) { return (matrix.sheets >> axis & 1) != 0; });
+    result_.work.sheets = space_.count(matrix.sheets);
+    if (matrix.sheets != 0) result_.work.rows_by_sheet = space_.count(set_of(result_.rows) & ~matrix.sheets);
     result_.work.rows_fast = !order.empty() && !ordered && (columns >> order.back() & 1) == 0;
     const Axes& slow = result_.work.rows_fast ? result_.columns : result_.rows;
     if (crosser_ != nullptr && (slow.empty() || slow.back() != crosser_->fast_axis)) crosser_ = nullptr;
@@ -209,7 +217,7 @@ class Arranger {
   // Rows that start anywhere keep whole vectors if each thread's vector starts where the memory's does.
   bool peel(int lanes) {
     const AxisSet columns = set_of(result_.columns);
-    if (result_.work.columns.hint() < 2 * lanes) return false;
+    if (result_.work.columns.hint() < 2 * lanes || result_.work.sheets != 1) return false;
     Index start = *lead_->address;
     for (int axis : result_.columns) start = start.without(axis);
     absl::InlinedVector<ValueId, 4> data;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/cost.h"
+#include "scheduler/matrix.h"
 #include "scheduler/unifier.h"
 
 namespace fuser {
@@ -189,20 +190,9 @@ class Merger {
   }
 
   std::optional<Rejection> check_reductions(const Summary& merged) const {
-    if (merged.space.reductions.empty()) return std::nullopt;
-    const AxisSet all = merged.space.all();
-    const AxisSet along = row_axes(graph_, merged.space);
-    const auto scan = std::ranges::find_if(
-        merged.space.reductions, [&](const Anchor& anchor) { return graph_[anchor.node].kind() == OpKind::kScan; });
-    for (const Anchor& reduction : merged.space.reductions) {
-      const AxisSet reduced = set_of(reduction.reduced);
-      // A scan's results exist only within one launch, so nothing beside it may take a second one.
-      const bool fits = scan != merged.space.reductions.end()
-                            ? reduction.reduced == scan->reduced
-                            : reduced == along || reduced == all || reduced == (all & ~along);
-      if (reduction.domain() != all || !fits) return Rejection{Reason::kReductionAxes, {Named{reduction.node}}};
-    }
-    return std::nullopt;
+    const Anchor* misfit = merged.space.reductions.empty() ? nullptr : find_misfit(graph_, merged.space);
+    if (misfit == nullptr) return std::nullopt;
+    return Rejection{Reason::kReductionAxes, {Named{misfit->node}}};
   }
 
   const FusionContext& context_;

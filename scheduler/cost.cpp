@@ -237,7 +237,7 @@ Stagger stagger_for(const Work& work, const Mapping& mapping, const Gpu& gpu) {
   if (!mapping.columns.loops || mapping.staged_turns == 0) return {};
   const int64_t crews =
       std::min(resident_crews(mapping, resident_blocks(work, mapping, gpu), gpu), mapping.rows.blocks.hint());
-  const int64_t tiles = ceil_div(work.rows, mapping.rows.tile()).hint();
+  const int64_t tiles = (work.sheets * sheet_tiles(work, mapping)).hint();
   if (crews < 2 || tiles <= kLeastStaggeredWaves * crews) return {};
   const double period =
       launch_us(work, mapping, gpu) * gpu.clocks_per_us * static_cast<double>(crews) / static_cast<double>(tiles);
@@ -252,7 +252,7 @@ double total_us(const Work& work, const Mapping& mapping, const Gpu& gpu) {
     return kLaunchUs +
            kStateUs * static_cast<double>(parts.hint() * std::min<int64_t>(states.hint(), kSectorBytes / 4));
   };
-  const double finishes = (work.across_words > 0 ? finish_us(across_parts(work, mapping), work.columns) : 0) +
+  const double finishes = (work.across_words > 0 ? finish_us(sheet_parts(work, mapping), work.columns) : 0) +
                           (work.all_words > 0 ? kLaunchUs : 0);
   const double finish = finish_us(mapping.columns.blocks, work.rows);
   if (work.passes == 0 || mapping.finishes_rows()) return launch_us(work, mapping, gpu) + finishes;

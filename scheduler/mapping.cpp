@@ -48,7 +48,7 @@ class Search {
  private:
   void try_lanes(int row_lanes) {
     Mapping mapping{.rows = {.lanes = row_lanes}, .columns = {.lanes = work_.column_lanes}};
-    row_vectors_ = ceil_of(work_.rows.hint(), row_lanes);
+    row_vectors_ = ceil_of(work_.sheet_rows().hint(), row_lanes);
     column_vectors_ = ceil_of(work_.padded_columns().hint(), work_.column_lanes);
     const double vector_cost = row_lanes * work_.column_lanes * std::max(work_.instructions, 1.0);
     most_steps_ = std::clamp(static_cast<int>(kUnrolledInstructions / vector_cost), 1, kMaxSteps);
@@ -57,9 +57,9 @@ class Search {
          threads <= (reduces ? kMaxBlockThreads : kBlockThreads); threads *= 2) {
       for (mapping.columns.threads = threads; mapping.columns.threads > 0; mapping.columns.threads /= 2) {
         mapping.rows.threads = threads / mapping.columns.threads;
-        mapping.rows.blocks = ceil_of(row_vectors_, mapping.rows.threads);
+        mapping.rows.blocks = work_.sheets * ceil_of(row_vectors_, mapping.rows.threads);
         if (!is_sensible(mapping)) continue;
-        if (holds_rows() && gpu_.cooperates) try_grid_crews(mapping);
+        if (holds_rows() && gpu_.cooperates && work_.sheets == 1) try_grid_crews(mapping);
         if (work_.tiled) {
           try_tile(mapping);
           continue;
@@ -179,7 +179,7 @@ class Search {
     if (mapping.zigzags && (room < 2 || mapping.crew() == 1)) return;
     if (in_grid && resident_blocks(work_, mapping, gpu_) < mapping.resident) return;
     consider(mapping);
-    if (in_grid || mapping.zigzags) return;
+    if (in_grid || mapping.zigzags || work_.sheets != 1) return;
     // Blocks that stay can fetch the next rows as they store these.
     mapping.rows.loops = true;
     mapping.resident = resident_blocks(work_, mapping, gpu_);
@@ -206,15 +206,17 @@ class Search {
 
   // Returns false if the resident blocks have no more than one turn each, with `needed` turns in all.
   bool try_row_blocks(Mapping mapping, int64_t needed) {
-    // A thread keeps its columns only if all its rows start at the same place in a vector.
-    const int period = work_.peeled ? work_.column_lanes / separate_row_threads(work_, mapping) : 1;
-    const int64_t wave = std::max<int64_t>(resident_crews(mapping, mapping.resident, gpu_) / period, 1) * period;
-    // With several waves, the faster multiprocessors take more blocks.
-    for (int64_t blocks = wave; blocks < needed && blocks <= kMostWaves * wave; blocks *= 4) {
-      mapping.rows.blocks = blocks;
+    // A thread keeps its columns only if all its rows start at the same place in a vector, and are in one sheet.
+    const int64_t period =
+        work_.peeled ? work_.column_lanes / separate_row_threads(work_, mapping) : work_.sheets.hint();
+    const int64_t crews = resident_crews(mapping, mapping.resident, gpu_);
+    auto blocks_for = [&](int waves) { return std::max<int64_t>(waves * crews / period, 1) * period; };
+    // With several waves, the faster multiprocessors take more blocks. Whole sheets may fill one wave badly.
+    for (int waves = 1; waves <= kMostWaves && blocks_for(waves) < needed; waves *= work_.sheets == 1 ? 4 : 2) {
+      mapping.rows.blocks = blocks_for(waves);
       consider(mapping);
     }
-    return wave < needed;
+    return blocks_for(1) < needed;
   }
 
   // Blocks that do not meet share a row.
@@ -269,7 +271,7 @@ class Search {
 
   const Work& work_;
   const Gpu& gpu_;
-  int64_t row_vectors_ = 0;
+  int64_t row_vectors_ = 0;  // of a sheet
   int64_t column_vectors_ = 0;
   int most_steps_ = 1;
   int64_t tried_ = 0;
@@ -340,14 +342,18 @@ Mapping choose_mapping(const Work& work, const Gpu& gpu) {
   Work usual = work;
   const bool varies = !work.columns.is_constant() && work.passes > 0;
   usual.columns = varies ? longest_of_class(work.columns.hint()) : work.columns.hint();
-  usual.rows = work.rows.is_constant() ? work.rows.hint() : usual_rows(work.rows.hint(), usual.columns.hint());
+  usual.sheets = work.sheets.hint();
+  usual.rows_by_sheet = work.rows_by_sheet.hint();
+  const bool as_it_is = work.rows.is_constant() || work.sheets != 1;
+  usual.rows = as_it_is ? work.rows.hint() : usual_rows(work.rows.hint(), usual.columns.hint());
   const double growth = static_cast<double>((usual.rows * usual.columns).hint()) /
                         static_cast<double>(work.rows.hint() * work.columns.hint());
   usual.read_bytes *= growth;
   usual.written_bytes *= growth;
   Mapping mapping = remembered_search(usual, gpu);
 
-  if (!mapping.rows.loops) mapping.rows.blocks = ceil_div(work.rows, mapping.rows.tile());
+  mapping.rows.blocks =
+      work.sheets * (mapping.rows.loops ? mapping.rows.blocks.hint() / work.sheets.hint() : sheet_tiles(work, mapping));
   const bool unbounded = mapping.columns.loops && (mapping.staged_turns == 0 || mapping.zigzags);
   if (!mapping.columns.loops && (work.passes == 0 || !mapping.finishes_rows())) {
     mapping.columns.blocks = ceil_div(work.padded_columns(), mapping.columns.tile());

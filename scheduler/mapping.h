@@ -20,7 +20,9 @@ constexpr int kSectorBytes = 32;
 struct Work {
   Extent rows = 1;
   Extent columns = 1;
-  int row_lanes = 1;  // adjacent elements that its accesses want in one thread
+  Extent sheets = 1;         // that the rows are in, as in Matrix
+  Extent rows_by_sheet = 1;  // if there are several
+  int row_lanes = 1;         // adjacent elements that its accesses want in one thread
   int column_lanes = 1;
   bool rows_fast = false;      // neighbours in memory are in neighbouring rows
   bool peeled = false;         // rows start anywhere in a vector
@@ -56,6 +58,7 @@ struct Work {
   friend bool operator==(const Work&, const Work&) = default;
 
   bool transposes() const { return row_lanes > 1 && column_lanes > 1; }
+  Extent sheet_rows() const { return sheets == 1 ? rows : rows_by_sheet; }
   // The columns that threads must cover.
   Extent padded_columns() const { return peeled ? columns + (column_lanes - 1) : columns; }
 };
@@ -126,9 +129,17 @@ inline int separate_row_threads(const Work& work, const Mapping& mapping) {
 // A crew's blocks take equal stretches of a tiled row, so that only their last steps may be past its end.
 inline bool has_stretches(const Work& work, const Mapping& mapping) { return work.tiled && mapping.crew() > 1; }
 
-// The partial states that a launch leaves for each column. A loop along the row cannot keep them from lap to lap.
-inline Extent across_parts(const Work& work, const Mapping& mapping) {
-  return (mapping.columns.loops ? ceil_div(work.rows, mapping.rows.tile()) : mapping.rows.blocks) *
+// Neighbouring tiles of rows, and so neighbouring blocks, are in neighbouring sheets. The blocks are a multiple of the
+// sheets, so each stays in its own.
+inline Extent sheet_tiles(const Work& work, const Mapping& mapping) {
+  return ceil_div(work.sheet_rows(), mapping.rows.tile());
+}
+
+// The partial states that a launch leaves for each column of a sheet. A loop along the row cannot keep them from lap
+// to lap.
+inline Extent sheet_parts(const Work& work, const Mapping& mapping) {
+  const bool by_tile = mapping.columns.loops || !mapping.rows.loops;
+  return (by_tile ? sheet_tiles(work, mapping) : mapping.rows.blocks.hint() / work.sheets.hint()) *
          separate_row_threads(work, mapping);
 }
 

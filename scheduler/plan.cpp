@@ -7,6 +7,7 @@
 #include "ir/inference.h"
 #include "scheduler/cost.h"
 #include "scheduler/lowering.h"
+#include "scheduler/matrix.h"
 #include "scheduler/occupancy.h"
 #include "scheduler/pieces.h"
 #include "scheduler/stage.h"
@@ -142,11 +143,21 @@ class Planner {
     return selection;
   }
 
+  bool is_needed_by_a_reduction(Reductions reduction) const {
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      const bool waits = (unstarted_ & bit(position)) != 0;
+      if (waits && (needs_.at(space_.reductions[position].node).reductions & reduction) != 0) return true;
+    }
+    return false;
+  }
+
   // Whether a reduction's result is needed at every point, so that finishing it in the launch saves a pass.
   bool feeds_back(const Anchor& reduction) const {
-    return !reduction.axes.empty() && std::ranges::any_of(pending_, [&](const Anchor* write) {
-      return write->domain() == space_.all() && (needs_of(*write).reductions & bit_of(reduction.node)) != 0;
-    });
+    const Reductions itself = bit_of(reduction.node);
+    auto needs_it = [&](const Anchor* write) {
+      return write->domain() == space_.all() && (needs_of(*write).reductions & itself) != 0;
+    };
+    return !reduction.axes.empty() && (std::ranges::any_of(pending_, needs_it) || is_needed_by_a_reduction(itself));
   }
 
   Selection select_reductions(bool chained) const {
@@ -162,10 +173,10 @@ class Planner {
     if (chained && std::ranges::any_of(ready.reductions, [&](const Anchor& anchor) { return feeds_back(anchor); }))
       std::erase_if(ready.reductions, [&](const Anchor& anchor) { return !feeds_back(anchor); });
     const AxisSet along = row_axes(graph_, ready);
+    Matrix matrix{space_.all(), along};
     for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      if (!is_ready(position) || !matrix.take(space_.reductions[position])) continue;
       const AxisSet reduced = set_of(space_.reductions[position].reduced);
-      if (!is_ready(position) || (reduced != along && reduced != space_.all() && reduced != (space_.all() & ~along)))
-        continue;
       selection.reductions |= bit(position);
       if (chained && reduced == along) selection.local |= bit(position);
       if (reduced == along) selection.along = space_.reductions[position].node;
@@ -256,7 +267,8 @@ class Planner {
       } else if (value.keeper != kNoValue) {
         share_states(value.node, body.values[value.keeper].node);
       } else {
-        const Extent across = across_parts(arrangement.work, mapping);
+        const bool by_sheet = (kept & set_of(arrangement.rows)) != 0;
+        const Extent across = sheet_parts(arrangement.work, mapping) * (by_sheet ? 1 : arrangement.work.sheets);
         const Extent parts = is_along ? mapping.columns.blocks : kept == 0 ? mapping.blocks() : across;
         partials.push_back(save_states(body, id, space.count(kept), parts));
       }
@@ -300,13 +312,8 @@ class Planner {
     const Value& value = body.values[id];
     const Reductions itself = bit_of(value.node);
     finished_ |= itself;
-    bool needed =
-        std::ranges::any_of(pending_, [&](const Anchor* write) { return (needs_of(*write).reductions & itself) != 0; });
-    for (size_t position = 0; position < space_.reductions.size(); ++position) {
-      needed = needed || ((unstarted_ & bit(position)) != 0 &&
-                          (needs_.at(space_.reductions[position].node).reductions & itself) != 0);
-    }
-    if (!needed) return;
+    auto needs_it = [&](const Anchor* write) { return (needs_of(*write).reductions & itself) != 0; };
+    if (std::ranges::none_of(pending_, needs_it) && !is_needed_by_a_reduction(itself)) return;
     const DType dtype = arithmetic_type(value.type);
     body.stores.push_back({leave_for_later(body, {.node = value.node, .dtype = dtype, .span = count}, size_of(dtype)),
                            value.index, id, kNoValue, kept});

@@ -136,15 +136,20 @@ class Rounds {
     return candidates;
   }
 
-  // Two short kernels wait until the end. They save a launch, and once merged may stand between two long ones.
+  // Such a merge saves little, and may bar a better one. Two short kernels may come to stand between two long ones,
+  // and what is reduced to one number can no longer join a kernel that has a row for each of its elements.
+  bool waits(const Pair& pair) {
+    const Summary& first = groups_[groups_.find(pair.first)].summary;
+    const Summary& second = groups_[groups_.find(pair.second)].summary;
+    if (std::max(first.predicted_us, second.predicted_us) < kShortFactor * groups_.context().idle_us) return true;
+    return first.space.reductions.empty() && !second.space.reductions.empty() &&
+           second.space.reductions[0].axes.empty();
+  }
+
   void merge(const std::vector<Pair>& candidates) {
     tell(&Observer::listed, candidates);
-    auto is_short = [&](GroupId id) {
-      return groups_[groups_.find(id)].summary.predicted_us < kShortFactor * groups_.context().idle_us;
-    };
     std::vector<const Pair*> waiting;
-    for (const Pair& pair : candidates)
-      is_short(pair.first) && is_short(pair.second) ? waiting.push_back(&pair) : try_merging(pair);
+    for (const Pair& pair : candidates) waits(pair) ? waiting.push_back(&pair) : try_merging(pair);
     for (const Pair* pair : waiting) try_merging(*pair);
     count_ = groups_.alive();
   }

@@ -200,6 +200,7 @@ int count_arguments(const Stage& stage) {
   const bool flat = stage.work.rows == 1 && stage.work.passes == 0 && stage.work.columns.is_constant();
   int64_t words = (flat ? 2 + (stage.mapping.backwards ? 1 : 0) : kSizes) + std::ssize(stage.partials) +
                   std::ssize(body.buffers) * (stage.work.peeled ? 2 : 1);
+  if (stage.work.sheets != 1) words += 2;
   absl::flat_hash_set<Extent> varying;
   auto add_size = [&](Extent size) {
     if (!size.is_constant()) varying.insert(size);

@@ -4,9 +4,9 @@
 
 #include "ir/in_place.h"
 #include "ir/inference.h"
-#include "ir/layout.h"
 #include "scheduler/cost.h"
 #include "scheduler/lowering.h"
+#include "scheduler/matrix.h"
 
 namespace fuser {
 namespace {
@@ -139,13 +139,18 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
   }
 }
 
+// The scatter of a kernel whose first launch fills the result with the old contents; otherwise kNoNode.
+NodeId filled_scatter(const Graph& graph, const Space& space) {
+  const NodeId scatter = scatter_of(graph, space);
+  return scatter != kNoNode && updated_input(graph, scatter) == kNoNode ? scatter : kNoNode;
+}
+
 void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
   summary.reads.clear();
   summary.operations = summary.code = summary.cat_parts = 0;
   summary.instructions = 0;
   trace_body(graph, summary.space, {.members = members}, summary);
-  if (const NodeId scatter = scatter_of(graph, summary.space);
-      scatter != kNoNode && updated_input(graph, scatter) == kNoNode) {
+  if (const NodeId scatter = filled_scatter(graph, summary.space); scatter != kNoNode) {
     Space filled = space_of(graph, scatter, /*fills=*/true);
     trace_body(graph, filled, {.members = members, .fills = true}, summary);
   }
@@ -153,26 +158,14 @@ void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& s
   summary.code = std::max(summary.code, summary.operations * code_of(Op::kCopy));
 }
 
-bool reduces_fastest_dim(const Graph& graph, NodeId id) {
-  const Node& operand = graph[graph[id].operands[0]];
-  const Dims order = memory_order(operand.type.shape, operand.layout.strides);
-  const auto fastest =
-      std::find_if(order.rbegin(), order.rend(), [&](int dim) { return operand.type.shape[dim] != 1; });
-  return fastest == order.rend() || std::ranges::count(dims_of(graph[id], operand.type.rank()), *fastest) > 0;
-}
-
 Work estimate_work(const Graph& graph, const Summary& summary) {
   const Space& space = summary.space;
-  AxisSet along = space.reductions.empty() ? space.all() : row_axes(graph, space);
-  // Reductions across those rows that reach no write of their own are there to be used at every point.
-  const AxisSet across = space.all() & ~along;
-  auto keeps_columns = [&](const Anchor& anchor) { return set_of(anchor.axes) == along; };
-  if (across != 0 && std::ranges::any_of(space.reductions, keeps_columns) &&
-      std::ranges::none_of(space.writes, keeps_columns))
-    along = across;
+  const AxisSet along = space.reductions.empty() ? space.all() : chained_row_axes(graph, space);
   // Hints alone: an estimate must not leave guards behind.
   Work work{
       .rows = space.count(space.all() & ~along).hint(), .columns = space.count(along).hint(), .passes = summary.passes};
+  if (const NodeId scatter = summary.updates ? filled_scatter(graph, space) : kNoNode; scatter != kNoNode)
+    work.columns = work.columns.hint() + graph[scatter].type.elements().hint();
   const int64_t points = work.rows.hint() * work.columns.hint();
   int widest = 2;
   for (const Read& read : summary.reads) {
@@ -181,7 +174,9 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
     work.streamed_bytes += size;
     widest = std::max(widest, size);
   }
+  Matrix matrix{space.all(), along};
   for (const Anchor& reduction : space.reductions) {
+    matrix.take(reduction);
     const AxisSet reduced = set_of(reduction.reduced);
     if (reduced == along) {
       if (work.along_words == 0) work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
@@ -194,6 +189,8 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
       ++work.across_words;
     }
   }
+  work.sheets = space.count(matrix.sheets).hint();
+  if (matrix.sheets != 0) work.rows_by_sheet = work.rows.hint() / work.sheets.hint();
   (work.rows_fast ? work.row_lanes : work.column_lanes) = kVectorBytes / widest;
   work.element_bytes = widest;
   work.stageable_bytes = work.streamed_bytes;
@@ -296,16 +293,6 @@ double times_computed(const Graph& graph, const Space& space, AxisSet axes) {
       *std::ranges::max_element(space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
   const bool by_lane = space.reductions.empty() && (axes & fastest_axis(graph, space, write)) != 0;
   return by_lane ? points : std::max(points / kPointsPerThread, static_cast<double>(space.count(axes).hint()));
-}
-
-AxisSet row_axes(const Graph& graph, const Space& space) {
-  const Anchor* chosen = &space.reductions.front();
-  for (const Anchor& reduction : space.reductions) {
-    if (reduction.axes.empty() || reduction.reduced == chosen->reduced) continue;
-    if (chosen->axes.empty() || (!reduction.reduced.empty() && reduces_fastest_dim(graph, reduction.node)))
-      chosen = &reduction;
-  }
-  return set_of(chosen->reduced);
 }
 
 double predict_us(const Graph& graph, const Summary& summary, const Gpu& gpu) {

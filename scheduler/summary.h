@@ -63,10 +63,6 @@ void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gp
 // How often a kernel computes a value that changes along `axes`.
 double times_computed(const Graph& graph, const Space& space, AxisSet axes);
 
-// The axes along which a space's rows run: those of the reduction that has the fastest dim of its operand, or else of
-// the first that keeps an axis.
-AxisSet row_axes(const Graph& graph, const Space& space);
-
 double predict_us(const Graph& graph, const Summary& summary, const Gpu& gpu);
 
 }  // namespace fuser

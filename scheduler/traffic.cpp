@@ -69,7 +69,7 @@ double strip_share(const Work& work, const Mapping& mapping, double bytes) {
 }
 
 double state_bytes(const Work& work, const Mapping& mapping) {
-  const int64_t across = work.across_words > 0 ? across_parts(work, mapping).hint() * work.columns.hint() : 0;
+  const int64_t across = work.across_words > 0 ? (sheet_parts(work, mapping) * work.sheets * work.columns).hint() : 0;
   const int64_t along = mapping.finishes_rows() ? 0 : mapping.columns.blocks.hint() * work.rows.hint();
   return 4.0 * static_cast<double>(across * work.across_words + along * work.along_words);
 }

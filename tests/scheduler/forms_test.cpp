@@ -51,6 +51,15 @@ constexpr std::string_view kGradient = R"(
   across = sum(dy, dims=[{3}])
   output(dx, across))";
 
+constexpr std::string_view kSheets = R"(
+  x = input(f32[{0}, {1}, 3], cuda:0, strides=[{1}, 1, {0} * {1}])
+  along = mean(x, dims=[{2}], keepdim=true)
+  centred = sub(x, along)
+  by_sample = sum(centred, dims=[{3}])
+  position = argmax(x, dims=[{3}])
+  across = amin(x, dims=[{3}, 2])
+  output(centred, by_sample, position, across))";
+
 // None of these states starts at zero.
 constexpr std::string_view kExtremes = R"(
   x = input(f32[{0}, {1}], cuda:0, range=[-1.01, -0.99])
@@ -143,6 +152,9 @@ const std::vector<Form> kForms = {
     {"ColumnStatesInSteps", kExtremes, 300, 72, 1, [](const Stage& s) { return s.work.across_words > 1 && s.mapping.columns.steps > 1; }},
     {"RowsAndColumnsInTiles", kGradient, 1500, 13, 1, [](const Stage& s) { return s.mapping.rows.loops && s.work.tiled; }},
     {"RowsAndColumnsInAClusterLoop", kGradient, 20, 4096, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.cluster() > 1; }},
+    {"SheetsFetchedAhead", kSheets, 101, 256, 1, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.staged_rows > 1 && s.mapping.rows.blocks.hint() > 3; }},
+    {"SheetsInVectors", kSheets, 5, 3000, 0, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.rows.lanes > 1 && s.mapping.rows.loops; }},
+    {"SheetsOfStrips", kSheets, 300, 84, 0, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.columns.loops; }},
     {"TilesInACluster", kGradient, 40, 2049, 1, [](const Stage& s) { return s.work.tiled && s.mapping.cluster() > 1 && s.mapping.rows.loops; }},
     {"NextRowsFetchedInTheLastPass", kSoftmax, 19, 24001, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.mapping.cluster() > 1 && s.mapping.stagger.crews > 0; }},
     {"ColumnStatesOfEachLap", kGradient, 100, 840, 0, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.work.across_words > 0; }},

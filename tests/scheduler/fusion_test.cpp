@@ -6,6 +6,7 @@
 #include "ir/text.h"
 #include "logging/log.h"
 #include "scheduler/plan.h"
+#include "scheduler/summary.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/scheduling.h"
 #include "tests/support/testing.h"
@@ -49,6 +50,57 @@ TEST(Fusion, ASumOverCoordinatesSharesAKernelWithTheNextReduction) {
     output(nearest))");
   ASSERT_THAT(schedule.steps, SizeIs(1));
   EXPECT_EQ(schedule.steps[0].bytes, 12 * (65536 + 512) + 8 * 65536);
+}
+
+TEST(Fusion, ASumOverEachSamplesTokensSharesAKernelWithTheirNorm) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(bf16[32, 1024, 1152], cuda:0)
+    m = mean(x, dims=[2], keepdim=true)
+    y = sub(x, m)
+    s = sum(y, dims=[1])
+    output(y, s))");
+  ASSERT_THAT(kernels_of(schedule), ElementsAre("m y s"));
+  EXPECT_LT(schedule.steps[0].bytes, 1.05 * 4 * 32 * 1024 * 1152);
+}
+
+TEST(Fusion, SumsOverPixelsShareAPassWithASoftmaxOverChannels) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(f32[8, 6, 262144], cuda:0)
+    plain = sum(x, dims=[2])
+    e = exp(x)
+    total = sum(e, dims=[1], keepdim=true)
+    p = div(e, total)
+    s = sum(p, dims=[2])
+    output(plain, s))");
+  ASSERT_THAT(schedule.steps, SizeIs(1));
+  EXPECT_LT(schedule.steps[0].bytes, 1.05 * 4 * 8 * 6 * 262144);
+}
+
+TEST(Fusion, AGatherStaysWithItsRowsAndNotWithTheSumOfThem) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(f32[8, 21, 262144], cuda:0)
+    labels = input(i64[8, 1, 262144], cuda:0, range=[0, 20])
+    top = amax(x, dims=[1], keepdim=true)
+    below = sub(x, top)
+    power = exp(below)
+    total = sum(power, dims=[1], keepdim=true)
+    shift = log(total)
+    logs = sub(below, shift)
+    picked = gather(logs, labels, dim=1)
+    loss = sum(picked)
+    output(logs, loss))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre(EndsWith("logs picked"), "loss"));
+}
+
+TEST(Fusion, AScatterOfOneElementIsNotChargedForItsFillAtThatOnePoint) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(f32[1000000], cuda:0)
+    place = input(i64[1], cuda:0)
+    part = input(f32[1], cuda:0)
+    y = scatter(x, place, part, dim=0)
+    output(y))");
+  EXPECT_LT(summarize(schedule.graph, *schedule.graph.find("y"), schedule.gpu).predicted_us,
+            2 * schedule.steps[0].predicted_us);
 }
 
 TEST(Fusion, ShortKernelsDoNotComeBetweenALossAndItsGradient) {
