@@ -30,6 +30,18 @@ std::string_view single_meaning(Op op, bool approximate) {
       return "approximate_sqrt(a)";
     case Op::kExp:
       return "approximate_exp(a)";
+    case Op::kExpm1:
+      return "approximate_expm1(a)";
+    case Op::kLog:
+      return "approximate_log(a, a - 1.0f)";
+    case Op::kLog2:
+      return "approximate_log(a, a - 1.0f) * 1.44269504f";
+    case Op::kLog10:
+      return "approximate_log(a, a - 1.0f) * 0.43429448f";
+    case Op::kLog1p:
+      return "approximate_log(a + 1.0f, a)";
+    case Op::kPow:
+      return "approximate_pow(a, b)";
     case Op::kSigmoid:
       return "approximate_sigmoid(a)";
     case Op::kErf:

@@ -74,7 +74,8 @@ bool escapes_probes(Op op, DType type, const Interval& a, const Interval& b) {
 }
 
 bool has_short_form(Op op) {
-  constexpr std::array kOps = {Op::kExp, Op::kExp2, Op::kLog, Op::kLog2, Op::kSigmoid, Op::kTanh, Op::kErf, Op::kErfc};
+  constexpr std::array kOps = {Op::kExp,   Op::kExp2, Op::kExpm1,   Op::kLog,  Op::kLog2, Op::kLog10,
+                               Op::kLog1p, Op::kPow,  Op::kSigmoid, Op::kTanh, Op::kErf,  Op::kErfc};
   return std::ranges::count(kOps, op) > 0;
 }
 

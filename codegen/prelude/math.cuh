@@ -63,6 +63,26 @@ inline float approximate_exp(float a) {
   return root * root;
 }
 
+//@ approximate_expm1
+inline float approximate_expm1(float a) {
+  return fabs(a) < 0.03125f ? a * fma(fma(a, 0.16666667f, 0.5f), a, 1.0f) : rough_exp2(a * 1.44269504f) - 1.0f;
+}
+
+//@ approximate_log
+// `excess` is `a` less one.
+inline float approximate_log(float a, float excess) {
+  const float near = excess * fma(fma(excess, 0.33333333f, -0.5f), excess, 1.0f);
+  return fabs(excess) < 0.015625f ? near : rough_log2(a) * 0.69314718f;
+}
+
+//@ approximate_pow
+// The long way has the special cases, and the exponents that would magnify the logarithm's error. A whole power of
+// two is exact, so that dividing by such a scale keeps its ties.
+__noinline__ float far_pow(float a, float b) { return pow(a, b); }
+inline float approximate_pow(float a, float b) {
+  return int(bits_of(a)) < 0 || b == 0 || !(fabs(b) <= 64.0f) ? far_pow(a, b) : exp2(rough_log2(a) * b);
+}
+
 //@ approximate_sigmoid
 inline float approximate_sigmoid(float a) { return 0.25f * rough_reciprocal(rough_exp2(fma(a, -1.44269504f, -2.0f)) + 0.25f); }
 

@@ -29,6 +29,13 @@ inline float rough_exp2(float a) {
   return a;
 }
 
+//@ rough_log2
+// Near 1, its error is absolute.
+inline float rough_log2(float a) {
+  asm("lg2.approx.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
 //@ rough_reciprocal
 // Flushes to zero.
 inline float rough_reciprocal(float a) {

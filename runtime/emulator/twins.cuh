@@ -37,6 +37,7 @@ inline unsigned long long bits_of(double value) { return __builtin_bit_cast(unsi
 
 inline float flushed(float a) { return fabs(a) < 0x1p-126f ? copysign(0.0f, a) : a; }
 inline float rough_exp2(float a) { return flushed(exp2(a)); }
+inline float rough_log2(float a) { return log2(a); }
 inline float rough_reciprocal(float a) { return flushed(1 / flushed(a)); }
 inline float approximate_sqrt(float a) { return sqrt(a); }
 

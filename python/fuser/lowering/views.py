@@ -161,7 +161,10 @@ def stack(result: Result, parts: Sequence[Value], dim: int = 0) -> Value:
 def _spread(x: Value, axis: int, size: Size, start: Size, step: Size) -> Value:
     """`x` at every `step`th place from `start` of an axis of `size` places, and zero at the others."""
     if step != 1:
-        x = x.unsqueeze(axis + 1).pad_along(axis + 1, 0, step - 1).reshape(x.resized(axis, x.shape[axis] * step))
+        # With the start's remainder inside each step, slices that interleave use an element at the same position.
+        lead = start % step if isinstance(start, int) and isinstance(step, int) else 0
+        steps = x.unsqueeze(axis + 1).pad_along(axis + 1, lead, step - 1 - lead)
+        x, start = steps.reshape(x.resized(axis, x.shape[axis] * step)), start - lead
     return x.pad_along(axis, start, size - start - x.shape[axis])
 
 
