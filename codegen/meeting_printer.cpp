@@ -27,6 +27,10 @@ void MeetingPrinter::meet_all(std::span<const ValueId> reductions) {
   meet(reductions, {.count = mapping_.threads(), .stride = 1, .states = 1});
 }
 
+void MeetingPrinter::meet_in_segment(ValueId reduction) {
+  meet({&reduction, 1}, {.count = stage_.work.segment_threads, .stride = 1, .states = 1});
+}
+
 void MeetingPrinter::meet_in_order(ValueId scan) {
   const Team team = row_team(stage_.work, mapping_);
   const int totals = mapping_.columns.steps * mapping_.rows.lanes * mapping_.rows.threads * team.warps;

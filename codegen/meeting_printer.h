@@ -19,6 +19,8 @@ class MeetingPrinter {
   bool meet_across(std::span<const ValueId> reductions, const std::string& step);
   // All of a block's threads.
   void meet_all(std::span<const ValueId> reductions);
+  // The threads of each segment, for all the steps of a turn.
+  void meet_in_segment(ValueId reduction);
   // The threads of a row turn the elements of a scan's turn into its results.
   void meet_in_order(ValueId scan);
   // At a block's start, if it has a crew.

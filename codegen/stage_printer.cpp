@@ -169,10 +169,15 @@ class StagePrinter {
     return fmt::format("Batch<{}, {}, {}>", register_type(body_.values[id].state.element), states, elements);
   }
 
+  std::string taken_in(ValueId reduction) {
+    const Value& value = body_.values[reduction];
+    const std::string element = values_.value(value.operands[0]);
+    return value.operands.size() > 1 ? element + ", " + values_.value(value.operands[1]) : element;
+  }
+
   void accumulate(ValueId id) {
     const Value& value = body_.values[id];
-    std::string arguments = values_.value(value.operands[0]);
-    if (value.operands.size() > 1) arguments += ", " + values_.value(value.operands[1]);
+    std::string arguments = taken_in(id);
     const bool along = value.reduced == kColumnBits;
     const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() > 1 && along &&
                          !mapping_.descends(stage_.phases[id] - 1) &&
@@ -228,6 +233,21 @@ class StagePrinter {
     values_.define(id, element + ".value");
   }
 
+  // A segment lies wholly inside the matrix or wholly outside, so its elements need no checks.
+  void print_segment(ValueId id) {
+    const Value& value = body_.values[id];
+    accesses_.load(values_.unknown(value.operands), true);
+    declare_state(id, fmt::format("[{}]", mapping_.columns.steps * mapping_.rows.lanes));
+    const std::string own = fmt::format("{} * {} + {}", mapping_.rows.lanes, mapping_.columns.steps > 1 ? "step" : "0",
+                                        mapping_.rows.lanes > 1 ? "row_lane" : "0");
+    accesses_.for_steps(kColumnBits, [&] {
+      accesses_.for_lanes(kAllBits,
+                          [&] { draft_.line("{}[{}].add({});", values_.name(id, "state"), own, taken_in(id)); });
+    });
+    meetings_.meet_in_segment(id);
+    values_.define(id, fmt::format("({})", values_.reduction_result(id, own)));
+  }
+
   void print_phase(int phase) {
     std::vector<ValueId> roots;
     std::vector<ValueId> reductions;
@@ -258,6 +278,9 @@ class StagePrinter {
     }
     loops_.for_turns(phase, [&] {
       std::ranges::for_each(scans, [&](ValueId id) { print_scan(id); });
+      for (ValueId id : values_.unknown(roots)) {
+        if (body_.values[id].kind == Kind::kSegment) print_segment(id);
+      }
       accesses_.load(values_.unknown(roots), true);
       declare_across(across);
       in_batches(along, [&] {

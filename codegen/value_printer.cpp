@@ -294,11 +294,10 @@ std::string ValuePrinter::state_type(const State& state) {
   }
 }
 
-std::string ValuePrinter::reduction_result(ValueId id) {
+std::string ValuePrinter::reduction_result(ValueId id, std::string_view subscript) {
   const Value& value = body_.values[id];
   const Op op = value.state.op;
-  std::string state = fmt::format("{}[{}].", name(value.keeps_state() ? id : value.keeper, "state"),
-                                  stage_.work.row_lanes > 1 ? "row_lane" : "0");
+  std::string state = fmt::format("{}[{}].", name(value.keeper == kNoValue ? id : value.keeper, "state"), subscript);
   if (op == Op::kVar && value.op == Op::kMean) return state + "mean";
   if (op == Op::kExp && value.op == Op::kAmax) return state + "largest";
   state += op == Op::kExp || op == Op::kArgmax || op == Op::kArgmin ? "result()" : "value";
@@ -340,9 +339,9 @@ std::string ValuePrinter::expression(ValueId id) {
     case Kind::kOperation:
       return operation(value);
     case Kind::kReduce:
-      return reduction_result(id);
+      return reduction_result(id, stage_.work.row_lanes > 1 ? "row_lane" : "0");
     default:
-      throw InternalError("a load or a scan is used before it is declared");
+      throw InternalError("a load, a scan or a segment is used before it is declared");
   }
 }
 

@@ -29,6 +29,8 @@ class ValuePrinter {
   std::string value(ValueId id);
   std::string index(const Index& index);
   void define(ValueId id, std::string text);
+  // From the state at `subscript`, once that is complete.
+  std::string reduction_result(ValueId id, std::string_view subscript);
   bool is_known(ValueId id) const { return known_.contains(id); }
   // In order, the unknown values that `roots` need, with themselves.
   std::vector<ValueId> unknown(std::span<const ValueId> roots) const;
@@ -54,7 +56,6 @@ class ValuePrinter {
   std::string constant(ValueId id);
   static std::string conversion(const std::string& operand, DType from, DType to);
   std::string operation(const Value& value);
-  std::string reduction_result(ValueId id);
   std::string expression(ValueId id);
 
   const Graph& graph_;

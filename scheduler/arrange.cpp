@@ -35,6 +35,7 @@ class Arranger {
 
   Arrangement run(bool tiled) {
     list_traffic();
+    for (const Value& value : body_.values) segment_ |= value.kind == Value::Kind::kSegment ? value.reduced : 0;
     choose_axes();
     Work& work = result_.work;
     work.rows = space_.count(set_of(result_.rows));
@@ -42,7 +43,8 @@ class Arranger {
     work.tiled = tiled;
     if (!tiled) choose_lanes();
     if (work.sheets != 1 && !assume_multiple(work.sheet_rows(), work.row_lanes)) work.row_lanes = 1;
-    result_.may_tile = result_.reduces_along && work.sheets == 1 && !work.rows_fast && !result_.rows.empty() &&
+    if (segment_ != 0) place_segments();
+    result_.may_tile = result_.reduces_along && has_plain_rows() && !work.rows_fast && !result_.rows.empty() &&
                        crosser_ == nullptr && lead_ != nullptr && (work.peeled || work.column_lanes != natural_lanes());
     if (tiled) work.tiled = plan(*lead_, false).tiled;
     if (lead_ != nullptr) measure_run();
@@ -172,6 +174,20 @@ class Arranger {
     if (crosser_ != nullptr && (slow.empty() || slow.back() != crosser_->fast_axis)) crosser_ = nullptr;
   }
 
+  // Only those can be peeled or tiled.
+  bool has_plain_rows() const { return result_.work.sheets == 1 && segment_ == 0; }
+
+  void place_segments() {
+    Work& work = result_.work;
+    const Axes& columns = result_.columns;
+    result_.holds_segments = result_.reduces_along && !work.rows_fast &&
+                             set_of(Axes(columns.end() - std::popcount(segment_), columns.end())) == segment_;
+    if (!result_.holds_segments) return;
+    const auto length = static_cast<int>(space_.count(segment_).hint());
+    work.column_lanes = std::clamp(work.column_lanes, length / kWarpThreads, length);
+    work.segment_threads = length / work.column_lanes;
+  }
+
   int natural_lanes() const {
     int widest = 1;
     int narrowest = kVectorBytes / 2;
@@ -217,7 +233,7 @@ class Arranger {
   // Rows that start anywhere keep whole vectors if each thread's vector starts where the memory's does.
   bool peel(int lanes) {
     const AxisSet columns = set_of(result_.columns);
-    if (result_.work.columns.hint() < 2 * lanes || result_.work.sheets != 1) return false;
+    if (result_.work.columns.hint() < 2 * lanes || !has_plain_rows()) return false;
     Index start = *lead_->address;
     for (int axis : result_.columns) start = start.without(axis);
     absl::InlinedVector<ValueId, 4> data;
@@ -380,7 +396,7 @@ class Arranger {
       } else if ((value.variables & columns) == 0) {
         work.row_instructions += value.instructions();
       } else {
-        const bool by_lane = fast.empty() || (value.variables >> fast.back() & 1) != 0;
+        const bool by_lane = fast.empty() || ((value.variables | value.reduced) >> fast.back() & 1) != 0;
         const double cost =
             static_cast<double>(value.instructions()) / (by_lane ? 1 : work.row_lanes * work.column_lanes);
         work.instructions += cost;
@@ -393,6 +409,7 @@ class Arranger {
   const Space& space_;
   std::optional<AxisSet> along_;
   int64_t points_;
+  AxisSet segment_ = 0;
   std::vector<Traffic> traffic_;
   const Traffic* lead_ = nullptr;
   const Traffic* crosser_ = nullptr;  // the largest access that runs along another axis than `lead_`

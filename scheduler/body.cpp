@@ -56,6 +56,8 @@ int Value::instructions() const {
     cost = state.takes_batches() ? 5 : state.words() > 1 ? 6 : 1;
   } else if (kind == Kind::kScan) {
     cost = 3 * state.words();
+  } else if (kind == Kind::kSegment) {
+    cost = 2;
   } else if (kind == Kind::kOperation) {
     cost = approximate ? (info(op).cost + 1) / 2 : info(op).cost;
   }

@@ -48,8 +48,9 @@ struct Value {
     kChecked,     // its operand, which must lie in [0, `index`) if `mask`
     kConvert,     // its operand, rounded or wrapped to `type`
     kOperation,
-    kReduce,  // of its first operand; a second is the element's position for argmax and argmin, and else a factor
-    kScan,    // of its operand, up to and with each element of the row
+    kReduce,   // of its first operand; a second is the element's position for argmax and argmin, and else a factor
+    kScan,     // of its operand, up to and with each element of the row
+    kSegment,  // as kReduce, over a segment of the row
   };
 
   Kind kind;

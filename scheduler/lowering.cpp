@@ -195,7 +195,8 @@ class Lowering {
   ValueId rounded(NodeId id, ValueId value) {
     const DType type = graph_[id].type.dtype;
     const Kind kind = body_.values[value].kind;
-    const bool is_computed = kind == Kind::kOperation || kind == Kind::kReduce || kind == Kind::kScan;
+    const bool is_computed =
+        kind == Kind::kOperation || kind == Kind::kReduce || kind == Kind::kScan || kind == Kind::kSegment;
     if (!numerics(id).rounded || (body_.values[value].type == type && !is_computed)) return value;
     return add_conversion(value, type, id);
   }
@@ -376,7 +377,7 @@ class Lowering {
   void reduce(const Anchor& anchor) {
     const Node& node = graph_[anchor.node];
     // Its index ties it to the axes that it keeps, even where its operand does not depend on them.
-    Value value{.kind = Kind::kReduce,
+    Value value{.kind = rules_.segmented.contains(anchor.node) ? Kind::kSegment : Kind::kReduce,
                 .type = node.type.dtype,
                 .op = node.op,
                 .approximate = node.op == Op::kVar && numerics(anchor.node).approximate,
@@ -393,7 +394,7 @@ class Lowering {
       value.operands = {load(partial->second, index, kNoValue, anchor.node)};
     } else {
       const NodeId operand = elements_of(anchor);
-      value.state.op = state_of(anchor);
+      if (value.kind == Kind::kReduce) value.state.op = state_of(anchor);
       const Place where = place(operand_position(anchor), kNoValue);
       if (value.state.op == node.op && numerics(operand).contracted && is_member(operand)) {
         value.operands = {operand_at(operand, 0, where), operand_at(operand, 1, where)};

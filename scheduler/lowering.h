@@ -34,7 +34,8 @@ struct LoweringRules {
   absl::flat_hash_map<NodeId, Buffer> finished;
   // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.
   absl::flat_hash_map<NodeId, Buffer> partial;
-  Stretches stretches;  // of all writes, if the space is that of a piece
+  absl::flat_hash_set<NodeId> segmented;  // reductions that become Kind::kSegment
+  Stretches stretches;                    // of all writes, if the space is that of a piece
 };
 
 // Computes the anchors of a space, with index maps folded into the loads. Atom number N is axis N.

@@ -75,6 +75,7 @@ class Search {
     const int64_t most_rows = power_above(row_vectors_);
     const int64_t most_columns = power_above(column_vectors_);
     if (mapping.threads() > std::max<int64_t>(most_rows * most_columns, kBlockThreads)) return false;
+    if (mapping.columns.threads < work_.segment_threads) return false;
     if (work_.rows == 1) return mapping.rows.threads == 1;
     if (mapping.columns.threads > most_columns) return false;
     if (mapping.rows.threads > most_rows && mapping.columns.threads < most_columns) return false;

@@ -24,6 +24,7 @@ struct Work {
   Extent rows_by_sheet = 1;  // if there are several
   int row_lanes = 1;         // adjacent elements that its accesses want in one thread
   int column_lanes = 1;
+  int segment_threads = 1;     // neighbours along a row that share a segment, as in Matrix
   bool rows_fast = false;      // neighbours in memory are in neighbouring rows
   bool peeled = false;         // rows start anywhere in a vector
   bool tiled = false;          // a block's rows are adjacent in memory, and pass through shared memory as one flat tile

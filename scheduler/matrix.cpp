@@ -1,12 +1,17 @@
 #include "scheduler/matrix.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/inference.h"
 #include "ir/layout.h"
 
 namespace fuser {
 namespace {
+
+// A segment is whole vectors of the threads of one warp.
+constexpr int64_t kShortestSegment = 8;
+constexpr int64_t kLongestSegment = 128;
 
 // Without a write of its own size, a result is there to be used at every point.
 bool reaches_a_write(const Space& space, const Anchor& reduction) {
@@ -25,6 +30,19 @@ bool Matrix::take(const Anchor& reduction) {
   return sheets == (rows & ~reduced);
 }
 
+bool Matrix::take_segmented(const Graph& graph, const Space& space, const Anchor& reduction) {
+  const Node& node = graph[reduction.node];
+  const AxisSet reduced = set_of(reduction.reduced);
+  if ((reduced & ~columns) != 0 || reduced == columns || (segment != 0 && segment != reduced)) return false;
+  const Extent length = space.count(reduced);
+  const bool is_plain = node.op == Op::kSum || node.op == Op::kMean || node.op == Op::kAmax || node.op == Op::kAmin;
+  const bool fits = is_plain && is_float(node.type.dtype) && length.is_constant() &&
+                    std::has_single_bit<uint64_t>(length.hint()) && length.hint() >= kShortestSegment &&
+                    length.hint() <= kLongestSegment && reduces_fastest_dim(graph, reduction.node);
+  if (fits) segment = reduced;
+  return fits;
+}
+
 bool reduces_fastest_dim(const Graph& graph, NodeId reduction) {
   const Node& operand = graph[graph[reduction].operands[0]];
   const Dims order = memory_order(operand.type.shape, operand.layout.strides);
@@ -36,9 +54,9 @@ bool reduces_fastest_dim(const Graph& graph, NodeId reduction) {
 AxisSet row_axes(const Graph& graph, const Space& space) {
   const Anchor* chosen = &space.reductions.front();
   for (const Anchor& reduction : space.reductions) {
-    if (reduction.axes.empty() || reduction.reduced == chosen->reduced) continue;
-    if (chosen->axes.empty() || (!reduction.reduced.empty() && reduces_fastest_dim(graph, reduction.node)))
-      chosen = &reduction;
+    if (reduction.axes.empty()) continue;
+    const bool is_within = (set_of(reduction.reduced) & ~set_of(chosen->reduced)) == 0;
+    if (chosen->axes.empty() || (!is_within && reduces_fastest_dim(graph, reduction.node))) chosen = &reduction;
   }
   return set_of(chosen->reduced);
 }
@@ -61,7 +79,9 @@ const Anchor* find_misfit(const Graph& graph, const Space& space) {
   Matrix matrix{space.all(), chained_row_axes(graph, space)};
   for (const Anchor& reduction : space.reductions) {
     // A scan's results exist only within one launch, so nothing beside it may take a second one.
-    const bool fits = scan != space.reductions.end() ? reduction.reduced == scan->reduced : matrix.take(reduction);
+    const bool fits = scan != space.reductions.end()
+                          ? reduction.reduced == scan->reduced
+                          : matrix.take(reduction) || matrix.take_segmented(graph, space, reduction);
     if (reduction.domain() != space.all() || !fits) return &reduction;
     // Sheets pay only if they lie apart in memory, and no second pass waits for their results.
     const bool by_sheet = matrix.sheets != 0 && set_of(reduction.axes) == (matrix.sheets | matrix.columns);

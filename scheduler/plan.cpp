@@ -31,11 +31,15 @@ struct Needs {
 struct Selection {
   AxisSet domain = 0;
   Reductions reductions = 0;
-  Reductions local = 0;  // those that others in the launch may use
+  Reductions local = 0;      // those that others in the launch may use
+  Reductions segmented = 0;  // of these, the ones over segments
   std::vector<const Anchor*> writes;
   NodeId along = kNoNode;  // a reduction that runs along its rows
   Extent parts = 0;        // where it finishes reductions: the states of each
 };
+
+// The reductions whose results a launch uses itself.
+enum class Chaining : uint8_t { kNone, kRows, kSegments };
 
 struct Strategy {
   OnlineSums online;
@@ -71,8 +75,8 @@ class Planner {
         expect(try_stage(select_finish()), "a finish fits one launch");
       } else if (unstarted_ == 0) {
         try_stage(select_writes());
-      } else if (!chains_ || !try_stage(select_reductions(true))) {
-        try_stage(select_reductions(false));
+      } else if (!chains_ || !try_chained()) {
+        try_stage(select_reductions(Chaining::kNone));
       }
     }
     return std::move(plan_);
@@ -160,7 +164,29 @@ class Planner {
     return !reduction.axes.empty() && (std::ranges::any_of(pending_, needs_it) || is_needed_by_a_reduction(itself));
   }
 
-  Selection select_reductions(bool chained) const {
+  bool try_chained() {
+    const Selection selection = select_reductions(Chaining::kSegments);
+    if (selection.along != kNoNode && try_stage(selection)) return true;
+    return selection.segmented != 0 && try_stage(select_reductions(Chaining::kRows));
+  }
+
+  // The axes of a reduction that is still to come and has `reduction` for one over its segments, or else the latter's.
+  AxisSet widest_around(const Anchor& reduction) const {
+    for (size_t position = 0; position < space_.reductions.size(); ++position) {
+      const Anchor& other = space_.reductions[position];
+      Matrix matrix{space_.all(), set_of(other.reduced)};
+      if ((unstarted_ & bit(position)) != 0 && !other.axes.empty() && may_segment(matrix, reduction))
+        return matrix.columns;
+    }
+    return set_of(reduction.reduced);
+  }
+
+  bool may_segment(Matrix& matrix, const Anchor& reduction) const {
+    return !rules_.online.contains(reduction.node) && matrix.take_segmented(graph_, space_, reduction);
+  }
+
+  Selection select_reductions(Chaining chaining) const {
+    const bool chained = chaining != Chaining::kNone;
     Selection selection{.domain = space_.all()};
     Space ready{space_.extents};
     auto is_ready = [&](size_t position) {
@@ -172,14 +198,19 @@ class Planner {
     }
     if (chained && std::ranges::any_of(ready.reductions, [&](const Anchor& anchor) { return feeds_back(anchor); }))
       std::erase_if(ready.reductions, [&](const Anchor& anchor) { return !feeds_back(anchor); });
-    const AxisSet along = row_axes(graph_, ready);
+    AxisSet along = row_axes(graph_, ready);
+    auto is_along = [&](const Anchor& anchor) { return set_of(anchor.reduced) == along; };
+    if (chaining == Chaining::kSegments) along = widest_around(*std::ranges::find_if(ready.reductions, is_along));
     Matrix matrix{space_.all(), along};
     for (size_t position = 0; position < space_.reductions.size(); ++position) {
-      if (!is_ready(position) || !matrix.take(space_.reductions[position])) continue;
-      const AxisSet reduced = set_of(space_.reductions[position].reduced);
+      const Anchor& reduction = space_.reductions[position];
+      if (!is_ready(position)) continue;
+      const bool segmented = chaining == Chaining::kSegments && may_segment(matrix, reduction);
+      if (!segmented && !matrix.take(reduction)) continue;
       selection.reductions |= bit(position);
-      if (chained && reduced == along) selection.local |= bit(position);
-      if (reduced == along) selection.along = space_.reductions[position].node;
+      if (segmented) selection.segmented |= bit(position);
+      if (segmented || (chained && is_along(reduction))) selection.local |= bit(position);
+      if (is_along(reduction)) selection.along = reduction.node;
     }
     add_writes(selection);
     return selection;
@@ -236,6 +267,10 @@ class Planner {
   // Returns false, having done nothing, if the launch cannot finish the reductions that the selection counts on.
   bool try_stage(const Selection& selection) {
     Space space = space_for(selection);
+    rules_.segmented.clear();
+    for (const Anchor& reduction : space.reductions) {
+      if ((selection.segmented & bit_of(reduction.node)) != 0) rules_.segmented.insert(reduction.node);
+    }
     Body body = lower(graph_, space, rules_);
     for (Buffer& buffer : body.buffers) {
       const NodeId input = updated_input(graph_, buffer.node);
@@ -248,7 +283,7 @@ class Planner {
     arrangement.work.row_lanes = mapping.rows.lanes;
     mapping.backwards = walks_backwards(mapping) && mapping.crew() == 1;
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
-    if (selection.local != 0 && !finishes) return false;
+    if ((selection.local != 0 && !finishes) || !arrangement.holds_segments) return false;
 
     std::erase_if(pending_, [&](const Anchor* write) { return std::ranges::count(selection.writes, write) > 0; });
     for (const Anchor* write : selection.writes) {
@@ -259,10 +294,10 @@ class Planner {
     std::vector<Partial> partials;
     for (ValueId id = 0; id < std::ssize(body.values); ++id) {
       const Value& value = body.values[id];
-      if (value.kind != Value::Kind::kReduce) continue;
+      if (value.kind != Value::Kind::kReduce && value.kind != Value::Kind::kSegment) continue;
       const AxisSet kept = space.all() & ~value.reduced;
       const bool is_along = arrangement.reduces_along && value.reduced == *along;
-      if (is_along && finishes) {
+      if ((is_along && finishes) || value.kind == Value::Kind::kSegment) {
         save_result(body, id, kept, space.count(kept));
       } else if (value.keeper != kNoValue) {
         share_states(value.node, body.values[value.keeper].node);

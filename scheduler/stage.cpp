@@ -95,6 +95,8 @@ class StageBinder {
       // Each row or column has a state of its own, whatever the operand depends on.
       if (value.kind == Value::Kind::kReduce || value.kind == Value::Kind::kScan)
         value.variables = (kRowBits | kColumnBits) & ~value.reduced;
+      if (value.kind == Value::Kind::kSegment)
+        value.reduced = kColumnLaneBit, value.variables = kRowBits | 1U << kColumn;
       if (data[id] >= 0) bind.bind_data(data[id], value.variables);
     }
   }
@@ -164,8 +166,7 @@ class StageBinder {
     for (const Value& value : body.values) {
       const bool loads = value.kind == Value::Kind::kLoad;
       stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask, true) : Access());
-      if (!loads && value.kind != Value::Kind::kReduce)
-        stage_.wide = stage_.wide || !fits_32_bits(body.algebra, value.index);
+      if (!loads && value.reduced == 0) stage_.wide = stage_.wide || !fits_32_bits(body.algebra, value.index);
       int phase = 0;
       for (ValueId needed : body.needs(value)) phase = std::max(phase, stage_.phases[needed]);
       stage_.phases.push_back(phase + (value.reduced == kColumnBits ? 1 : 0));

@@ -15,6 +15,7 @@ struct Arrangement {
   Axes columns;
   bool reduces_along = false;  // reductions over just the columns run along the rows
   bool may_tile = false;       // the rows fit vectors badly, so a flat tile may be faster
+  bool holds_segments = true;  // if the body has any, each is in neighbouring threads of a warp
   Work work;
   std::optional<Index> peeled;  // the address that decides where in a vector a row starts
 };

@@ -176,7 +176,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   }
   Matrix matrix{space.all(), along};
   for (const Anchor& reduction : space.reductions) {
-    matrix.take(reduction);
+    if (!matrix.take(reduction) && matrix.take_segmented(graph, space, reduction)) continue;
     const AxisSet reduced = set_of(reduction.reduced);
     if (reduced == along) {
       if (work.along_words == 0) work.rows_fast = !reduces_fastest_dim(graph, reduction.node);
@@ -192,6 +192,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   work.sheets = space.count(matrix.sheets).hint();
   if (matrix.sheets != 0) work.rows_by_sheet = work.rows.hint() / work.sheets.hint();
   (work.rows_fast ? work.row_lanes : work.column_lanes) = kVectorBytes / widest;
+  work.segment_threads = std::max(static_cast<int>(space.count(matrix.segment).hint()) / work.column_lanes, 1);
   work.element_bytes = widest;
   work.stageable_bytes = work.streamed_bytes;
   work.read_bytes = static_cast<double>(summary.read_bytes());

@@ -59,6 +59,9 @@ def with_running_statistics(image, channel, shift):
 RESAMPLINGS = ({"scale_factor": 2}, {"scale_factor": (1.7, 0.6)}, {"size": (1, 19)})
 
 WITH_GRADIENTS = {
+    "planar_group_norms": lambda x, channel, shift: [
+        F.group_norm(x.repeat(1, 1, 16).sin(), groups, channel, shift) for groups in (2, 4)
+    ],
     "alpha": lambda x, row: (torch.add(x, row, alpha=2), torch.sub(x, row, alpha=0.5), torch.rsub(x, row), 3 - x),
     "powers": lambda channel: [channel**exponent for exponent in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7)] + [2**channel],
     "clamp": lambda x, row: (x.clamp(-0.5, 0.5), x.clamp(min=row), x.clamp_max(0.1), F.hardtanh(x), F.relu6(x)),

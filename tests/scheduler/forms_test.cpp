@@ -60,6 +60,17 @@ constexpr std::string_view kSheets = R"(
   across = amin(x, dims=[{3}, 2])
   output(centred, by_sample, position, across))";
 
+constexpr std::string_view kSegments = R"(
+  x = input(bf16[{0}, {1}, 64], cuda:0)
+  f = cast(x, f32)
+  offset = mean(f, dims=[1, 2], keepdim=true)
+  centred = sub(f, offset)
+  scale = amax(centred, dims=[2], keepdim=true)
+  middle = mean(centred, dims=[2], keepdim=true)
+  scaled = fma(centred, scale, middle)
+  y = cast(scaled, bf16)
+  output(y, scale))";
+
 // None of these states starts at zero.
 constexpr std::string_view kExtremes = R"(
   x = input(f32[{0}, {1}], cuda:0, range=[-1.01, -0.99])
@@ -155,6 +166,8 @@ const std::vector<Form> kForms = {
     {"SheetsFetchedAhead", kSheets, 101, 256, 1, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.staged_rows > 1 && s.mapping.rows.blocks.hint() > 3; }},
     {"SheetsInVectors", kSheets, 5, 3000, 0, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.rows.lanes > 1 && s.mapping.rows.loops; }},
     {"SheetsOfStrips", kSheets, 300, 84, 0, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.columns.loops; }},
+    {"SegmentsInRegisters", kSegments, 9, 21, 1, [](const Stage& s) { return s.work.segment_threads == 8 && s.mapping.keeps_values() && s.mapping.columns.steps > 1; }},
+    {"SegmentsInALoop", kSegments, 3, 201, 1, [](const Stage& s) { return s.work.segment_threads == 8 && s.mapping.columns.loops && s.mapping.cluster() > 1; }},
     {"TilesInACluster", kGradient, 40, 2049, 1, [](const Stage& s) { return s.work.tiled && s.mapping.cluster() > 1 && s.mapping.rows.loops; }},
     {"NextRowsFetchedInTheLastPass", kSoftmax, 19, 24001, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.mapping.cluster() > 1 && s.mapping.stagger.crews > 0; }},
     {"ColumnStatesOfEachLap", kGradient, 100, 840, 0, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.work.across_words > 0; }},

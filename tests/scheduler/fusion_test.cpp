@@ -76,6 +76,23 @@ TEST(Fusion, SumsOverPixelsShareAPassWithASoftmaxOverChannels) {
   EXPECT_LT(schedule.steps[0].bytes, 1.05 * 4 * 8 * 6 * 262144);
 }
 
+TEST(Fusion, ScalesOfSegmentsShareAPassWithTheNormOfTheirRow) {
+  for (int length : {16, 32, 128}) {
+    const Schedule schedule = schedule_from(fmt::format(R"(
+      x = input(f32[8192, 7168], cuda:0)
+      spread = var(x, dims=[1], keepdim=true)
+      normal = div(x, spread)
+      blocks = reshape(normal, shape=[8192, {}, {}])
+      scale = amax(blocks, dims=[2], keepdim=true)
+      scaled = div(blocks, scale)
+      y = cast(scaled, f8e4m3)
+      output(y, scale))",
+                                                        7168 / length, length));
+    ASSERT_THAT(schedule.steps, SizeIs(1));
+    EXPECT_EQ(schedule.steps[0].bytes, 8192 * (5 * 7168 + 4 * 7168 / length));
+  }
+}
+
 TEST(Fusion, AGatherStaysWithItsRowsAndNotWithTheSumOfThem) {
   const Schedule schedule = schedule_from(R"(
     x = input(f32[8, 21, 262144], cuda:0)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <numeric>
 
@@ -101,6 +102,22 @@ void reduction(GraphDraft& draft, const Value& x) {
 }
 
 void normalization(GraphDraft& draft, const Value& x) { reduce_over(draft, x, "[-1]", true); }
+
+// One over rows, and one over their segments or across some of them.
+void two_reductions(GraphDraft& draft, const Value& x) {
+  Extents shape = x.type.shape;
+  const int dim = x.type.rank() > 1 && draft.percent(35) ? 0 : x.type.rank() - 1;
+  if (dim < 0) return;
+  const int64_t inner = std::gcd(shape[dim].hint(), draft.one_of<int64_t>({8, 16, 32, 120, 128}));
+  shape[dim] = floor_div(shape[dim], inner);
+  shape.insert(shape.begin() + dim + 1, inner);
+  const Value split = value_of(draft, draft.add("reshape({}, shape={})", x.name, list_text(shape)));
+  std::array<std::string, 2> dims = {dim == x.type.rank() - 1 ? "[-2, -1]" : "[1]", "[-1]"};
+  if (draft.percent(35)) std::swap(dims[0], dims[1]);
+  reduce_over(draft, split, dims[0], true);
+  const Value latest = value_of(draft, draft.graph().size() - 1);
+  reduce_over(draft, latest.type.shape == shape ? latest : split, dims[1], true);
+}
 
 void scan(GraphDraft& draft, const Value& x) {
   const bool multiplies = draft.percent(25);
@@ -248,7 +265,7 @@ auto any_step(GraphDraft& draft, Style style) {
     return draft.one_of(
         {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, cat, gather, scatter, generator});
   }
-  if (style != Style::kPointwise && draft.percent(4)) return scan;
+  if (style != Style::kPointwise && draft.percent(8)) return draft.one_of({scan, two_reductions});
   if (style == Style::kLarge && draft.percent(45)) return draft.one_of({normalization, normalization, reduction});
   if (style == Style::kMixed && draft.percent(25)) return reduction;
   return draft.one_of({pointwise, pointwise, pointwise, pointwise, pointwise, pointwise, cast, store});

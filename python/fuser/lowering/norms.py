@@ -12,6 +12,9 @@ from fuser.lowering.value import Shape, Value, apply
 
 Gradients: TypeAlias = tuple[Value | None, ...]
 
+# Of the elements that a kernel sums within a row, and that are worth a sum in memory.
+_SHORTEST_RUN, _LONGEST_RUN = 16, 128
+
 
 def _statistics(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     return x.reduce("mean", axes, keepdim=True), x.reduce("var", axes, keepdim=True, correction=0)
@@ -120,12 +123,19 @@ def group_norm_backward(
     grad, rstd = _grouped(grad, groups)[0], rstd.reshape(per_group)
     normal = (grouped - mean.reshape(per_group)) * rstd
     x_grad = _input_gradient(_affine(grad, weight, shape=per_channel), normal, rstd, within)
-    shared = [0, *within[1:]]
-    return (
-        x_grad.reshape(x.shape),
-        _sum(grad * normal, shared).reshape([channels]),
-        _sum(grad, shared).reshape([channels]),
-    )
+    is_planar = x.example is not None and x.example.is_contiguous()
+    sums = (_channel_sum(term, is_planar).reshape([channels]) for term in (grad * normal, grad))
+    return x_grad.reshape(x.shape), *sums
+
+
+def _channel_sum(grouped: Value, is_planar: bool) -> Value:
+    """Where it can, it first sums whole groups or segments of them, which their own kernel does on its way."""
+    batch, groups, channels, *sides = grouped.shape
+    area = math.prod(sides)
+    run = area if channels == 1 else math.gcd(area, _LONGEST_RUN) if isinstance(area, int) and is_planar else 1
+    if run == 1 or (channels != 1 and run < _SHORTEST_RUN):
+        return _sum(grouped, [0, *range(3, grouped.rank)])
+    return _sum(_sum(grouped.reshape((batch, groups, channels, 1 if run == area else area // run, run)), [4]), [0, 3])
 
 
 def _per_channel(x: Value) -> tuple[Shape, list[int]]:
