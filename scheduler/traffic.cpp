@@ -11,6 +11,9 @@ constexpr double kReadGapBytes = 4.9;
 constexpr double kWriteGapBytes = 2.1;
 constexpr double kWarpGapBytes = 0.65;
 constexpr double kStagedGapBytes = 7.0;
+// A thread's loads of adjacent vectors all wait for the same lines. Each past the first few loses this share.
+constexpr double kAdjacentLoadShare = 0.025;
+constexpr int kFreeAdjacentLoads = 4;
 // DRAM moves two sectors at a time. This share is added where a block wants only one, and more if its runs are a
 // power of two apart, which sends them all to a few banks.
 constexpr double kHalfBurstShare = 0.069;
@@ -32,6 +35,7 @@ constexpr double kCacheShare = 0.63;
 struct Runs {
   double in_block;
   double in_warp;
+  int instructions = 1;  // for a thread's own
 };
 
 Runs lead_runs(const Work& work, const Spread& fast, const Spread& slow) {
@@ -43,7 +47,8 @@ Runs lead_runs(const Work& work, const Spread& fast, const Spread& slow) {
   if (work.tiled) return {in_block, kWarpThreads * kVectorBytes};
   // A vector of several whole rows can take several instructions, each with a part of it.
   const int whole_rows = work.transposes() && work.crossing_bytes == 0 ? slow.lanes : 1;
-  if (whole_rows > 1 && whole_rows * fast.lanes * work.element_bytes > kVectorBytes) return {in_block, kVectorBytes};
+  const int own_bytes = whole_rows * fast.lanes * work.element_bytes;
+  if (whole_rows > 1 && own_bytes > kVectorBytes) return {in_block, kVectorBytes, own_bytes / kVectorBytes};
   const int64_t in_warp = std::min(fast.threads, kWarpThreads);
   return {in_block, adjacent(in_warp * fast.lanes, kWarpThreads / in_warp * whole_rows)};
 }
@@ -101,8 +106,10 @@ double weighted_bytes(const Work& work, const Mapping& mapping, const Gpu& gpu, 
   const double again = extra * (1 - cached_share(unstaged, gpu) * (mapping.zigzags ? kZigzagHits : 1 - kRereadCost));
   const double warp_gap = kWarpGapBytes + (mapping.staged_turns > 0 ? kStagedGapBytes : 0);
   const double strips = strip_share(work, mapping, lead.in_block);
-  const double read = work.read_bytes * (1 + again) *
-                      (1 + strips + kReadGapBytes / loads.in_block + warp_gap / std::min(loads.in_warp, lead.in_warp));
+  const double adjacent = kAdjacentLoadShare * std::max(loads.instructions - kFreeAdjacentLoads, 0);
+  const double read =
+      work.read_bytes * (1 + again) *
+      (1 + strips + adjacent + kReadGapBytes / loads.in_block + warp_gap / std::min(loads.in_warp, lead.in_warp));
   const double partial_writes =
       std::max(kSectorBytes / stores.in_warp - 1, 0.0) + (work.peeled ? kVectorBytes / stores.in_warp : 0);
   const double written =
