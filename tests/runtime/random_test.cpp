@@ -87,8 +87,13 @@ TEST(RareGraphs, MatchTheReference) {
         "x = full(f32[5, 1], cuda:0, value=-0.0)\ns = cumsum(x, dim=1)\ny = signbit(s)\noutput(y)",
         "x = input(f16[1, 3000, 256], cuda:0, strides=[256, 0, 1])\nz = mul(x, x)\ny = cumsum(z, dim=1)\noutput(y)",
         "x = input(f32[99], cuda:0)\np = mul(x, 0.3)\nr = cast(p, f32)\ny = sub(r, 1)\noutput(y)",
-        "x = input(f32[1], cuda:0)\ni = input(i64[1], cuda:0, range=[0, 0])\ng = gather(x, i, dim=0)\n"
-        "c = cast(g, i64)\nfar = add(c, 99)\ns = store(i, far)\noutput(g)"}) {
+        R"(x = input(f32[1], cuda:0)
+           i = input(i64[1], cuda:0, range=[0, 0])
+           g = gather(x, i, dim=0)
+           c = cast(g, i64)
+           far = add(c, 99)
+           store(i, far)
+           output(g))"}) {
     const Graph declared = parse_graph(text);
     const Binding binding = usual_binding(declared);
     const Graph graph = specialize(declared, binding);
