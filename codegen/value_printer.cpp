@@ -234,8 +234,8 @@ std::string ValuePrinter::conversion(const std::string& operand, DType from, DTy
   const bool same_register = arithmetic_type(from) == arithmetic_type(to);
   if (is_narrow_float(to)) return fmt::format("round_to<{}>({})", memory_type(to), operand);
   if (is_float(from) && !is_float(to)) {
-    return fmt::format("{}(truncate<{}>({}))", memory_type(to), to == DType::kI64 || to == DType::kU8 ? "i64" : "int",
-                       operand);
+    return fmt::format("{}({}<{}>({}))", memory_type(to), from == DType::kF64 ? "truncate" : "to_integer",
+                       to == DType::kI64 || to == DType::kU8 ? "i64" : "int", operand);
   }
   return same_register && arithmetic_type(to) == to ? operand : fmt::format("{}({})", memory_type(to), operand);
 }

@@ -22,6 +22,9 @@ bool jumps(const Node& node) {
   }
 }
 
+// An angle of many turns has few digits left for its place in the last.
+bool is_periodic(const Node& node) { return node.op == Op::kSin || node.op == Op::kCos || node.op == Op::kTan; }
+
 struct Uses {
   int count = 0;
   bool wants_rounding = false;
@@ -42,7 +45,8 @@ std::vector<Numerics> decide_numerics(const Graph& graph, const std::vector<bool
     const bool rounded = narrow && (in_memory[id] || own.wants_rounding || node.op == Op::kCast);
     const bool approximate = narrow || (node.type.dtype == DType::kF32 && !own.wants_precision);
     const bool contracted = node.op == Op::kMul && own.count == 1 && own.in_sum && !in_memory[id] && !rounded;
-    numerics[id] = {rounded, approximate, contracted};
+    // The short form of a power loses digits with the size of its exponent, which only its own rounding hides.
+    numerics[id] = {rounded, approximate && (narrow || node.op != Op::kPow), contracted};
 
     const bool moves = node.kind() == OpKind::kView || node.kind() == OpKind::kIndexing || node.op == Op::kCopy;
     const bool leaves = node.op == Op::kStore || node.kind() == OpKind::kLibrary || node.kind() == OpKind::kScatter;
@@ -51,7 +55,7 @@ std::vector<Numerics> decide_numerics(const Graph& graph, const std::vector<bool
       const bool same_type = graph[operand].type.dtype == node.type.dtype;
       ++use.count;
       use.wants_rounding |= !same_type || leaves || jumps(node) || node.op == Op::kCast || (moves && rounded);
-      use.wants_precision |= leaves || jumps(node) || !approximate;
+      use.wants_precision |= leaves || jumps(node) || is_periodic(node) || !approximate;
       const bool adds = node.op == Op::kAdd || node.op == Op::kSub || node.op == Op::kSum || node.op == Op::kMean;
       use.in_sum = adds && same_type && is_float(node.type.dtype);
     }

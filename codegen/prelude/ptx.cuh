@@ -22,6 +22,14 @@ inline float min_nan(float a, float b) {
   return a;
 }
 
+//@ to_integer
+// As `truncate`, in one instruction.
+template <class T>
+inline T to_integer(float a) {
+  if constexpr (sizeof(T) == 8) return __float2ll_rz(a);
+  else return __float2int_rz(a);
+}
+
 //@ rough_exp2
 // Flushes to zero.
 inline float rough_exp2(float a) {

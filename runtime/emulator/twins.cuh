@@ -35,6 +35,9 @@ inline double as_double(unsigned long long bits) { return __builtin_bit_cast(dou
 inline unsigned bits_of(float value) { return __builtin_bit_cast(unsigned, value); }
 inline unsigned long long bits_of(double value) { return __builtin_bit_cast(unsigned long long, value); }
 
+template <class T>
+inline T to_integer(float a) { return fuser::math::truncate<T>(a); }
+
 inline float flushed(float a) { return fabs(a) < 0x1p-126f ? copysign(0.0f, a) : a; }
 inline float rough_exp2(float a) { return flushed(exp2(a)); }
 inline float rough_log2(float a) { return log2(a); }

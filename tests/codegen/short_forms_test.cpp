@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "codegen/source.h"
 #include "ir/reference.h"
 #include "ir/text.h"
 #include "runtime/host_call.h"
@@ -17,14 +18,16 @@ constexpr int kCodes = 1 << 16;
 Graph functions_of(DType type) {
   std::string text = fmt::format(
       "codes = input({}[{}], cuda:0)\nx = cast(codes, f32)\nsmall = mul(x, {})\n"
-      "near = add(small, 1)\nturned = flip(x, dims=[0])\n",
+      "near = add(small, 1)\nturned = flip(x, dims=[0])\nothers = flip(codes, dims=[0])\n",
       name_of(type), kCodes, 1.0 / 4096);
   std::vector<std::string> outputs;
-  for (const char* call :
-       {"exp(x)",        "expm1(x)",       "log(x)",      "log(near)",     "log2(x)",   "log2(near)",
-        "log10(x)",      "log1p(x)",       "sigmoid(x)",  "tanh(x)",       "erf(x)",    "sqrt(x)",
-        "reciprocal(x)", "div(x, turned)", "pow(x, 3.3)", "pow(x, -5)",    "pow(x, 0)", "pow(near, 60)",
-        "pow(near, x)",  "pow(1, x)",      "pow(0.7, x)", "pow(x, turned)"}) {
+  for (const char* call : {"exp(x)",         "expm1(x)",        "log(x)",
+                           "log(near)",      "log2(x)",         "log2(near)",
+                           "log10(x)",       "log1p(x)",        "sigmoid(x)",
+                           "tanh(x)",        "erf(x)",          "sqrt(x)",
+                           "reciprocal(x)",  "div(x, turned)",  "pow(codes, 3.3)",
+                           "pow(codes, -5)", "pow(codes, 0)",   "pow(codes, 60)",
+                           "pow(1, codes)",  "pow(0.7, codes)", "pow(codes, others)"}) {
     text += fmt::format("wide{0} = {1}\ny{0} = cast(wide{0}, {2})\n", outputs.size(), call, name_of(type));
     outputs.push_back(fmt::format("y{}", outputs.size()));
   }
@@ -69,7 +72,8 @@ TEST_P(ShortForms, KeepTheTiesOfAQuotientByAPowerOfTwo) {
     exponent = sub(steps, 60)
     exact = exp2(exponent)
     x = mul(ties, exact)
-    scale = pow(2, exponent)
+    narrow = cast(exponent, bf16)
+    scale = pow(2, narrow)
     scaled = div(x, scale)
     y = cast(scaled, f8e4m3)
     output(y))");
@@ -77,6 +81,24 @@ TEST_P(ShortForms, KeepTheTiesOfAQuotientByAPowerOfTwo) {
   Program program(graph, {.executor = executor_});
   EXPECT_EQ(values_of(run_on_host_tensors(program, inputs, {}).outputs[0]),
             values_of(evaluate(graph, inputs).outputs[0]));
+}
+
+TEST(LongForms, GiveAnglesAndWidePowers) {
+  for (const char* calls : {"a = exp(x)\nb = cos(a)", "a = log(x)\nb = sin(a)", "a = pow(0.9999, x)\nb = sub(1, a)"}) {
+    const Graph graph = parse_graph(fmt::format("x = input(f32[64], cuda:0)\n{}\ny = cast(b, f16)\noutput(y)", calls));
+    const Schedule schedule = make_schedule(graph, find_gpu("h100"));
+    EXPECT_THAT(generate(schedule, schedule.steps[0]).launches[0].source,
+                testing::Not(testing::HasSubstr("approximate_")));
+  }
+}
+
+TEST_P(ShortForms, CastsToIntegersSaturate) {
+  const Graph graph = parse_graph("x = input(f32[8], cuda:0)\na = cast(x, i32)\nb = cast(x, i64)\noutput(a, b)");
+  const std::vector<Tensor> inputs = {tensor_of(DType::kF32, {8}, {-1.9, 2.9, 3e9, -3e9, 1e30, -INFINITY, NAN, -0.0})};
+  Program program(graph, {.executor = executor_});
+  const Evaluation found = run_on_host_tensors(program, inputs, {});
+  for (int output = 0; output < 2; ++output)
+    EXPECT_EQ(values_of(found.outputs[output]), values_of(evaluate(graph, inputs).outputs[output]));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, ShortForms, testing::Values("emulator", "cuda"),
