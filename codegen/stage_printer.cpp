@@ -169,31 +169,42 @@ class StagePrinter {
     return fmt::format("Batch<{}, {}, {}>", register_type(body_.values[id].state.element), states, elements);
   }
 
-  std::string taken_in(ValueId reduction) {
+  std::string taken_in(ValueId reduction, int term = 0) {
     const Value& value = body_.values[reduction];
-    const std::string element = values_.value(value.operands[0]);
-    return value.operands.size() > 1 ? element + ", " + values_.value(value.operands[1]) : element;
+    const size_t count = value.operands.size() / value.terms;
+    const std::string element = values_.value(value.operands[term * count]);
+    return count > 1 ? element + ", " + values_.value(value.operands[term * count + 1]) : element;
   }
 
-  void accumulate(ValueId id) {
+  int batch_places() const { return mapping_.batch_steps() * mapping_.columns.lanes; }
+
+  void accumulate(ValueId id, int term) {
     const Value& value = body_.values[id];
-    std::string arguments = taken_in(id);
+    std::string arguments = taken_in(id, term);
     const bool along = value.reduced == kColumnBits;
-    const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() > 1 && along &&
+    const bool ascends = (value.op == Op::kArgmax || value.op == Op::kArgmin) && value.operands.size() == 2 && along &&
                          !mapping_.descends(stage_.phases[id] - 1) &&
                          body_.values[value.operands[1]].index == stage_.column;
     std::string action = own_state(id) + (merges(id) ? ".merge" : ascends ? ".add_later" : ".add");
     if (takes_batches(id) && along) {
       const int lanes = mapping_.columns.lanes;
       action = values_.name(id, "batch") + ".put";
-      arguments = fmt::format("{}, {} * {} + {}, {}", mapping_.rows.lanes > 1 ? "row_lane" : "0", lanes,
-                              mapping_.batch_steps() > 1 ? "step" : "0", lanes > 1 ? "column_lane" : "0", arguments);
+      arguments = fmt::format("{}, {} * {} + {}{}, {}", mapping_.rows.lanes > 1 ? "row_lane" : "0", lanes,
+                              mapping_.batch_steps() > 1 ? "step" : "0", lanes > 1 ? "column_lane" : "0",
+                              term > 0 ? fmt::format(" + {}", term * batch_places()) : "", arguments);
     } else if (takes_batches(id)) {
       action = ValuePrinter::state_type(value.state) + "::add";
       arguments = fmt::format("&{}, {}().put(0, 0, {})", own_state(id), batch_type(id, 1, 1), arguments);
     }
-    const std::string inside = values_.inside(value.reduced);
+    std::string inside = values_.inside(value.reduced);
+    if (term == value.terms - 1 && value.mask != kNoValue) inside += " && " + values_.value(value.mask);
     draft_.line("{}{}({});", inside.empty() ? "" : fmt::format("if ({}) ", as_condition(inside)), action, arguments);
+  }
+
+  void accumulate(std::span<const ValueId> reductions) {
+    for (ValueId id : reductions) {
+      for (int term = 0; term < body_.values[id].terms; ++term) accumulate(id, term);
+    }
   }
 
   // Runs `print_vector` for each step of a turn, and hands the states among `along` the batches that it fills.
@@ -202,7 +213,7 @@ class StagePrinter {
     if (along.empty()) return accesses_.for_vectors_inside(print_vector);
     auto batch = [&](const std::function<void()>& fill) {
       for (ValueId id : along) {
-        draft_.line("{} {};", batch_type(id, mapping_.rows.lanes, mapping_.batch_steps() * mapping_.columns.lanes),
+        draft_.line("{} {};", batch_type(id, mapping_.rows.lanes, batch_places() * body_.values[id].terms),
                     values_.name(id, "batch"));
       }
       fill();
@@ -260,6 +271,7 @@ class StagePrinter {
       if (value.reduced == kColumnBits) along.push_back(id);
       if (value.reduced == kRowBits && mapping_.columns.loops) across.push_back(id);
       roots.insert(roots.end(), value.operands.begin(), value.operands.end());
+      if (value.mask != kNoValue) roots.push_back(value.mask);
     }
     const std::vector<const StageStore*> stores =
         stores_where(roots, [&](const StageStore& store) { return !store.once_per_row && store.phase == phase; });
@@ -283,10 +295,7 @@ class StagePrinter {
       }
       accesses_.load(values_.unknown(roots), true);
       declare_across(across);
-      in_batches(along, [&] {
-        accesses_.store(stores, kAllBits,
-                        [&] { std::ranges::for_each(reductions, [&](ValueId id) { accumulate(id); }); });
-      });
+      in_batches(along, [&] { accesses_.store(stores, kAllBits, [&] { accumulate(reductions); }); });
       finish_across(across);
     });
     if (scopes) values_.close();

@@ -1,26 +1,48 @@
 #include "ir/short_reductions.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/inference.h"
+#include "ir/layout.h"
 
 namespace fuser {
 namespace {
 
 constexpr int kMostElements = 4;
 constexpr int kMostOperations = 8;  // that make the operand
+constexpr int kLargestWindow = 16;
+constexpr int kWidestWindow = 7;  // a wider one has whole vectors
 
 // The operation that joins two elements; kCopy if the reduction has none.
 Op joining(Op op) {
-  return op == Op::kSum ? Op::kAdd : op == Op::kAmax ? Op::kMaximum : op == Op::kAmin ? Op::kMinimum : Op::kCopy;
+  if (op == Op::kSum || op == Op::kMean) return Op::kAdd;
+  return op == Op::kAmax ? Op::kMaximum : op == Op::kAmin ? Op::kMinimum : Op::kCopy;
+}
+
+bool unrolls_to(const Graph& graph, const Node& node, int most) {
+  if (joining(node.op) == Op::kCopy || !is_float(node.type.dtype) || node.type.elements() == 0) return false;
+  const Extent count = reduced_count(graph, node);
+  return count.is_constant() && count.hint() > 1 && count.hint() <= most;
 }
 
 bool is_short(const Graph& graph, const Node& node) {
-  if (joining(node.op) == Op::kCopy || !is_float(node.type.dtype)) return false;
-  const TensorType& source = graph[node.operands[0]].type;
-  const Dims dims = dims_of(node, source.rank());
-  if (dims.size() != 1 || !source.shape[dims[0]].is_constant()) return false;
-  return source.shape[dims[0]].hint() > 1 && source.shape[dims[0]].hint() <= kMostElements;
+  return unrolls_to(graph, node, kMostElements) && node.op != Op::kMean &&
+         dims_of(node, graph[node.operands[0]].type.rank()).size() == 1;
+}
+
+// Whether it reduces a few short runs of memory that lie apart, as pooling does.
+bool is_over_windows(const Graph& graph, const Node& node) {
+  if (!unrolls_to(graph, node, kLargestWindow)) return false;
+  const Node& source = graph[node.operands[0]];
+  const Dims reduced = dims_of(node, source.type.rank());
+  const Dims order = memory_order(source.type.shape, source.layout.strides);
+  int64_t run = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    if (std::ranges::count(reduced, *dim) == 0 && source.type.shape[*dim] != 1) break;
+    run *= source.type.shape[*dim].hint();
+  }
+  return run > 1 && run <= kWidestWindow && run < reduced_count(graph, node).hint();
 }
 
 bool is_of_one_element(const Graph& graph, const Node& node) {
@@ -47,8 +69,8 @@ std::vector<bool> find_short_reductions(const Graph& graph) {
   std::vector<bool> found(graph.size());
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
-    found[id] = is_of_one_element(graph, node) || (reduced[id] && !broadcast[id] && is_short(graph, node) &&
-                                                   operations[node.operands[0]] <= kMostOperations);
+    const bool is_taken_up = reduced[id] && is_short(graph, node) && operations[node.operands[0]] <= kMostOperations;
+    found[id] = is_of_one_element(graph, node) || (!broadcast[id] && (is_taken_up || is_over_windows(graph, node)));
     for (NodeId operand : node.operands) {
       const bool passes = is_elementwise(node);
       if (node.kind() == OpKind::kReduction || (passes && reduced[id])) reduced[operand] = true;
@@ -73,21 +95,30 @@ NodeId add_unrolled(Graph& graph, const Node& reduction, NodeId operand,
     return graph.add({Op::kFull, {}, std::move(attributes), reduction.name, reduction.location});
   }
   const TensorType source = graph[operand].type;
-  const int64_t count = source.elements().hint() / reduction.type.elements().hint();
+  std::vector<NodeId> slices = {operand};
+  for (int dim : dims_of(reduction, source.rank())) {
+    if (source.shape[dim] == 1) continue;
+    for (NodeId whole : std::exchange(slices, {})) {
+      for (int64_t start = 0; start < source.shape[dim].hint(); ++start) {
+        slices.push_back(add(Op::kSlice, {whole},
+                             {{Key::kDim, Number(Extent(dim))},
+                              {Key::kStart, Number(Extent(start))},
+                              {Key::kStop, Number(Extent(start + 1))}}));
+      }
+    }
+  }
   NodeId total = kNoNode;
-  for (int64_t start = 0; start < count; ++start) {
-    const NodeId slice = count == 1 ? operand
-                                    : add(Op::kSlice, {operand},
-                                          {{Key::kDim, Number(Extent(dims_of(reduction, source.rank())[0]))},
-                                           {Key::kStart, Number(Extent(start))},
-                                           {Key::kStop, Number(Extent(start + 1))}});
+  for (NodeId slice : slices) {
     const NodeId shaped = add(Op::kReshape, {slice}, {{Key::kShape, to_numbers(reduction.type.shape)}});
     const NodeId term = add(Op::kCast, {shaped}, {{Key::kDType, arithmetic_type(source.dtype)}});
     total = total == kNoNode ? term : add(joining(reduction.op), {total, term}, {});
   }
+  auto literal = [&](double value) { return add(Op::kLiteral, {}, {{Key::kValue, Number(value)}}); };
   // A sum starts from a positive zero.
   if ((reduction.op == Op::kSum || reduction.op == Op::kCumsum || reduction.op == Op::kMean) && is_float(source.dtype))
-    total = add(Op::kAdd, {total, add(Op::kLiteral, {}, {{Key::kValue, Number(0.0)}})}, {});
+    total = add(Op::kAdd, {total, literal(0)}, {});
+  if (reduction.op == Op::kMean && slices.size() > 1)
+    total = add(Op::kDiv, {total, literal(static_cast<double>(slices.size()))}, {});
   attributes.set(Key::kDType, reduction.type.dtype);
   return graph.add({Op::kCast, {total}, std::move(attributes), reduction.name, reduction.location});
 }

@@ -53,7 +53,7 @@ int Value::instructions() const {
   if (kind == Kind::kConstant || kind == Kind::kHostScalar || keeper != kNoValue) {
     cost = 0;
   } else if (kind == Kind::kReduce) {
-    cost = state.takes_batches() ? 5 : state.words() > 1 ? 6 : 1;
+    cost = terms * (state.takes_batches() ? 5 : state.words() > 1 ? 6 : 1);
   } else if (kind == Kind::kScan) {
     cost = 3 * state.words();
   } else if (kind == Kind::kSegment) {

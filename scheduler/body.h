@@ -64,6 +64,8 @@ struct Value {
   int buffer = -1;
   Number constant;
   State state;
+  // A reduction has its operands for this many elements at each point, and takes the last only if `mask`.
+  int terms = 1;
   ValueId keeper = kNoValue;  // an earlier reduction whose state also has this one's result
   uint32_t reduced = 0;       // the variables that a reduction runs over
   uint32_t variables = 0;     // a bit for each variable that it depends on

@@ -33,6 +33,7 @@ class Merger {
                    .code = first_.code + second_.code,
                    .cat_parts = first_.cat_parts + second_.cat_parts,
                    .updates = first_.updates || second_.updates,
+                   .masks = first_.masks || second_.masks,
                    .written_bytes = first_.written_bytes + second_.written_bytes}};
     Summary& merged = fusion.merged;
     add_reads(merged);
@@ -66,9 +67,10 @@ class Merger {
       if (read == nullptr) continue;
       if (graph_[write.node].op == Op::kBarrier) return Rejection{Reason::kBarrier, {Named{write.node}}};
       if (is_scatter(write)) return Rejection{Reason::kScatter, {Named{write.node}}};
-      if (is_kernel() && (!read->aligned || !unifier_.match(write.axes, read->axes))) {
+      // A mask could make a floating reduction's row differ from point to point.
+      const bool stays = read->aligned && !(second_.masks && first_.space.floats());
+      if (is_kernel() && (!stays || !unifier_.match(write.axes, read->axes)))
         return Rejection{Reason::kIndexMismatch, {Named{write.node}}};
-      }
       broadcasts_ |= set_of(read->axes) != second_.space.all();
     }
     if (!is_kernel()) return std::nullopt;
@@ -125,8 +127,8 @@ class Merger {
         merged.space.writes.push_back({write.node, unifier_.translate(write.axes, side)});
     }
     for (const Anchor& reduction : own.space.reductions) {
-      merged.space.reductions.push_back(
-          {reduction.node, unifier_.translate(reduction.axes, side), unifier_.translate(reduction.reduced, side)});
+      merged.space.reductions.push_back({reduction.node, unifier_.translate(reduction.axes, side),
+                                         unifier_.translate(reduction.reduced, side), reduction.fit});
     }
   }
 

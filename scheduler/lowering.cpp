@@ -1,7 +1,5 @@
 #include "scheduler/lowering.h"
 
-#include <absl/container/node_hash_map.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -10,6 +8,7 @@
 #include "ir/inference.h"
 #include "ir/tensor.h"
 #include "scheduler/exactness.h"
+#include "scheduler/places.h"
 
 namespace fuser {
 namespace {
@@ -26,19 +25,18 @@ class Lowering {
   }
 
   Body run() {
-    for (const Anchor& anchor : space_.reductions)
-      graph_[anchor.node].kind() == OpKind::kScan ? scan(anchor) : reduce(anchor);
+    for (const Anchor& anchor : space_.reductions) {
+      if (anchor.fit == Anchor::Fit::kFloating) continue;
+      const ValueId value =
+          graph_[anchor.node].kind() == OpKind::kScan ? scan(anchor) : reduce(anchor, own_row(anchor));
+      anchored_[anchor.node] = value;
+    }
     for (const Anchor& anchor : space_.writes) write(anchor);
     return std::move(body_);
   }
 
  private:
-  // An element of a tensor, and the condition under which it is wanted. Equal places are one object.
-  using Place = const std::pair<Position, ValueId>*;
-
-  Place place(Position position, ValueId mask) {
-    return &places_.try_emplace(std::pair(std::move(position), mask)).first->first;
-  }
+  Place place(Position position, ValueId mask) { return places_.at(std::move(position), mask); }
   Numerics numerics(NodeId id) const { return rules_.numerics.empty() ? Numerics() : rules_.numerics[id]; }
   bool is_member(NodeId id) const {
     return std::ranges::binary_search(rules_.members, id) && !rules_.written.contains(id);
@@ -48,40 +46,6 @@ class Lowering {
     Index index;
     for (int axis : axes) index = index * space_.extents[axis] + axes_[axis];
     return index;
-  }
-
-  bool stays_within(const Index& index, Extent extent) const {
-    const auto [low, high] = body_.algebra.range(index);
-    return assume_at_most(0, low) && assume_at_most(high + 1, extent);
-  }
-
-  // Under the mask that keeps `index` in [0, extent), a variable of that range stands for it. Reshapes then cancel.
-  Index stand_in(const Index& index, Extent extent) {
-    if (stays_within(index, extent)) return index;
-    Index variable = body_.algebra.variable(kMaxAxes, extent);
-    stand_ins_.emplace(variable.terms[0].atom, resolved(index));
-    return variable;
-  }
-
-  Index resolved(const Index& index) {
-    if (body_.algebra.variables(index) >> kMaxAxes == 0) return index;
-    Index sum{index.constant};
-    for (const auto& [id, coefficient] : index.terms) {
-      const Atom atom = body_.algebra[id];
-      const Index part = atom.variables >> kMaxAxes == 0 ? Index{0, {{id, 1}}}
-                         : atom.kind == Atom::Kind::kQuotient
-                             ? body_.algebra.divide(resolved(atom.numerator), atom.divisor)
-                             : stand_ins_.at(id);
-      sum = sum + part * coefficient;
-    }
-    return sum;
-  }
-
-  Place resolved(Place where) {
-    if (stand_ins_.empty()) return where;
-    Position position = where->first;
-    for (Index& index : position) index = resolved(index);
-    return place(std::move(position), where->second);
   }
 
   Index address(NodeId id, const Position& position) const {
@@ -159,18 +123,15 @@ class Lowering {
                                       .buffer = number});
   }
 
-  // A mask that a load does not need would tie it to the mask's variables.
-  ValueId needed_mask(NodeId id, Place where) const {
-    const auto& [position, mask] = *where;
-    if (mask == kNoValue) return mask;
-    uint32_t variables = 0;
-    for (const Index& index : position) variables |= body_.algebra.variables(index);
-    if ((variables & body_.values[mask].variables) != 0) return mask;
-    if (variables != 0 && (variables | body_.values[mask].variables) == space_.all()) return mask;  // a stack's parts
-    for (size_t dim = 0; dim < position.size(); ++dim) {
-      if (!stays_within(position[dim], graph_[id].type.shape[dim])) return mask;
+  // The element that `where` names, in a node that is no view, with no more of a mask than it needs.
+  std::pair<NodeId, Place> behind_views(NodeId id, Place where) {
+    while (graph_[id].kind() == OpKind::kView && (graph_.is_view(id) || is_member(id))) {
+      where = place(body_.algebra.through_view(graph_, graph_[id], where->first), where->second);
+      id = graph_[id].operands[0];
     }
-    return kNoValue;
+    if (where->second == kNoValue) return {id, where};
+    const Place real = places_.resolved(where);
+    return {id, places_.needs_mask(real, graph_[id].type.shape, space_.all()) ? where : place(real->first, kNoValue)};
   }
 
   ValueId at(NodeId id, Place where, NodeId reader) {
@@ -179,15 +140,11 @@ class Lowering {
       if (is_new) entry->second = body_.add({.kind = Kind::kHostScalar, .type = graph_[id].type.dtype, .node = id});
       return entry->second;
     }
-    while (graph_[id].kind() == OpKind::kView && (graph_.is_view(id) || is_member(id))) {
-      where = place(body_.algebra.through_view(graph_, graph_[id], where->first), where->second);
-      id = graph_[id].operands[0];
-    }
+    std::tie(id, where) = behind_views(id, where);
     if (const auto known = values_.find(std::pair(id, where)); known != values_.end()) return known->second;
-    const Place real = is_member(id) ? nullptr : resolved(where);
-    const ValueId value = real == nullptr
-                              ? rounded(id, compute(id, where))
-                              : load(memory_of(id), address(id, real->first), needed_mask(id, real), reader);
+    const Place real = is_member(id) ? nullptr : places_.resolved(where);
+    const ValueId value = real == nullptr ? rounded(id, compute(id, where))
+                                          : load(memory_of(id), address(id, real->first), real->second, reader);
     values_.emplace(std::pair(id, where), value);
     return value;
   }
@@ -235,7 +192,8 @@ class Lowering {
         return constant(node.attributes.get<Number>(Key::kValue), node.type.dtype);
       case Op::kArange:
         return convert(
-            body_.add({.kind = Kind::kIndex, .type = DType::kI64, .node = id, .index = resolved(where->first[0])}),
+            body_.add(
+                {.kind = Kind::kIndex, .type = DType::kI64, .node = id, .index = places_.resolved(where->first[0])}),
             node.type.dtype);
       case Op::kTo:
         return at(node.operands[0], where, id);
@@ -249,12 +207,15 @@ class Lowering {
         break;
     }
     if (node.kind() == OpKind::kPointwise) return pointwise(id, where);
-    // The scheduler fuses a reduction only with readers that ask for the element at its anchor.
     const auto finished = rules_.finished.find(id);
-    if (finished == rules_.finished.end()) return reductions_.at(id);
-    where = resolved(where);
+    if (finished == rules_.finished.end()) {
+      // Unless a reduction floats, the scheduler fuses it only with readers that ask for the element at its anchor.
+      const auto anchored = anchored_.find(id);
+      return anchored != anchored_.end() ? anchored->second : reduce_for_reader(id, where);
+    }
+    where = places_.resolved(where);
     const ValueId value =
-        load(finished->second, dot(where->first, contiguous_strides(node.type.shape)), needed_mask(id, where), id);
+        load(finished->second, dot(where->first, contiguous_strides(node.type.shape)), where->second, id);
     return is_narrow_float(node.type.dtype) ? operation(id, Op::kCopy, node.type.dtype, {value})
                                             : convert(value, node.type.dtype);
   }
@@ -305,14 +266,6 @@ class Lowering {
     return exact ? std::optional(1 / divisor) : std::nullopt;
   }
 
-  // The condition that `index` lies in [0, extent), with `mask`; nullopt if it never does.
-  std::optional<ValueId> within(ValueId mask, const Index& index, Extent extent) {
-    const auto [low, high] = body_.algebra.range(index);
-    if (extent == 0 || assume_at_most(high, -1) || assume_at_most(extent, low)) return std::nullopt;
-    const Index real = resolved(index);
-    return body_.restrict(body_.restrict(mask, real), real * -1 + (extent - 1));
-  }
-
   ValueId select(NodeId id, ValueId condition, ValueId taken, ValueId otherwise) {
     if (condition == kNoValue || otherwise == kNoValue) return taken;
     return operation(id, Op::kWhere, graph_[id].type.dtype, {condition, taken, otherwise});
@@ -327,10 +280,10 @@ class Lowering {
     for (size_t dim = 0; dim < shape.size(); ++dim) {
       if (low[dim] == 0 && shape[dim] == node.type.shape[dim]) continue;
       position[dim] = position[dim] + -low[dim];
-      const auto inside = within(mask, position[dim], shape[dim]);
+      const auto inside = places_.within(mask, position[dim], shape[dim]);
       if (!inside) return filler;
       mask = *inside;
-      position[dim] = stand_in(position[dim], shape[dim]);
+      position[dim] = places_.stand_in(position[dim], shape[dim]);
     }
     return select(id, mask, at(node.operands[0], place(broadcast_position(position, shape), mask), id), filler);
   }
@@ -342,9 +295,9 @@ class Lowering {
     Position position = where->first;
     for (NodeId part : node.operands) {
       const Extents& shape = graph_[part].type.shape;
-      if (const auto mask = within(where->second, position[dim], shape[dim])) {
+      if (const auto mask = places_.within(where->second, position[dim], shape[dim])) {
         Position inside = position;
-        inside[dim] = stand_in(position[dim], shape[dim]);
+        inside[dim] = places_.stand_in(position[dim], shape[dim]);
         const ValueId value = at(part, place(broadcast_position(inside, shape), *mask), id);
         result = select(id, *mask, convert(value, node.type.dtype), result);
       }
@@ -359,13 +312,14 @@ class Lowering {
     const int dim = dim_of(node, node.type.rank());
     const Extent extent = graph_[node.operands[0]].type.shape[dim];
     const ValueId index = at(node.operands[1], where, id);
-    const auto [entry, is_new] = checked_.try_emplace(std::tuple(index, where->second, extent));
+    const ValueId mask = behind_views(node.operands[1], where).second->second;
+    const auto [entry, is_new] = checked_.try_emplace(std::tuple(index, mask, extent));
     if (is_new) {
       const ValueId checked = body_.add({.kind = Kind::kChecked,
                                          .type = DType::kI64,
                                          .node = id,
                                          .operands = {index},
-                                         .mask = where->second,
+                                         .mask = mask,
                                          .index = {extent}});
       entry->second = body_.algebra.data(checked, extent, body_.values[checked].variables);
     }
@@ -374,7 +328,20 @@ class Lowering {
     return position;
   }
 
-  void reduce(const Anchor& anchor) {
+  ValueId reduce_for_reader(NodeId id, Place where) {
+    const Node& node = graph_[id];
+    const Place inside = places_.inside(where, node.type.shape);
+    if (inside == nullptr) return constant(Extent(0), node.type.dtype);
+    if (inside != where) return at(id, inside, id);
+    auto [row, mask] = *where;
+    const int rank = graph_[node.operands[0]].type.rank();
+    Dims dropped = node.type.rank() < rank ? dims_of(node, rank) : Dims();
+    std::ranges::sort(dropped);
+    for (int dim : dropped) row.insert(row.begin() + dim, Index());
+    return reduce(*std::ranges::find(space_.reductions, id, &Anchor::node), place(std::move(row), mask));
+  }
+
+  ValueId reduce(const Anchor& anchor, Place row) {
     const Node& node = graph_[anchor.node];
     // Its index ties it to the axes that it keeps, even where its operand does not depend on them.
     Value value{.kind = rules_.segmented.contains(anchor.node) ? Kind::kSegment : Kind::kReduce,
@@ -385,28 +352,51 @@ class Lowering {
                 .index = flat(anchor.axes),
                 .state = {node.op, node.operand_type},
                 .reduced = set_of(anchor.reduced)};
-    const bool finds_position = node.op == Op::kArgmax || node.op == Op::kArgmin;
     value.state.long_positions =
-        finds_position && !assume_at_most(reduced_count(graph_, node), std::numeric_limits<int32_t>::max());
+        finds_position(node) && !assume_at_most(reduced_count(graph_, node), std::numeric_limits<int32_t>::max());
     if (const auto partial = rules_.partial.find(anchor.node); partial != rules_.partial.end()) {
       value.state = partial->second.state;
       const Index index = flat(anchor.reduced) * space_.count(set_of(anchor.axes)) + value.index;
       value.operands = {load(partial->second, index, kNoValue, anchor.node)};
     } else {
-      const NodeId operand = elements_of(anchor);
       if (value.kind == Kind::kReduce) value.state.op = state_of(anchor);
-      const Place where = place(operand_position(anchor), kNoValue);
-      if (value.state.op == node.op && numerics(operand).contracted && is_member(operand)) {
-        value.operands = {operand_at(operand, 0, where), operand_at(operand, 1, where)};
-      } else {
-        value.operands = {convert(at(operand, where, anchor.node), node.operand_type)};
-      }
-      if (finds_position) {
-        value.operands.push_back(body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = flat(anchor.reduced)}));
-      }
+      anchor.fit == Anchor::Fit::kExact ? add_term(anchor, row, flat(anchor.reduced), value)
+                                        : add_stretched_terms(anchor, row, value);
     }
     value.keeper = keeper_of(value);
-    reductions_[anchor.node] = body_.add(std::move(value));
+    return reductions_.emplace_back(body_.add(std::move(value)));
+  }
+
+  static bool finds_position(const Node& node) { return node.op == Op::kArgmax || node.op == Op::kArgmin; }
+
+  // The operands for the element number `number` of a row.
+  void add_term(const Anchor& anchor, Place row, const Index& number, Value& reduction) {
+    const Node& node = graph_[anchor.node];
+    const NodeId operand = elements_of(anchor);
+    const Place where = element_of(node, row, number);
+    if (reduction.state.op == node.op && numerics(operand).contracted && is_member(operand)) {
+      for (int factor = 0; factor < 2; ++factor) reduction.operands.push_back(operand_at(operand, factor, where));
+    } else {
+      reduction.operands.push_back(convert(at(operand, where, anchor.node), node.operand_type));
+    }
+    if (finds_position(node))
+      reduction.operands.push_back(
+          body_.add({.kind = Kind::kIndex, .type = DType::kI64, .index = places_.resolved(number)}));
+  }
+
+  // The elements go round the row's points as often as it takes.
+  void add_stretched_terms(const Anchor& anchor, Place row, Value& reduction) {
+    const Extent elements = reduced_count(graph_, graph_[anchor.node]);
+    const Extent points = space_.count(reduction.reduced);
+    reduction.terms = static_cast<int>(ceil_div(elements.hint(), points.hint()).hint());
+    assume_at_most(points * (reduction.terms - 1) + 1, elements);
+    assume_at_most(elements, points * reduction.terms);
+    for (int term = 0; term < reduction.terms; ++term) {
+      const Index number = flat(anchor.reduced) + points * term;
+      reduction.mask = places_.within(kNoValue, number, elements).value_or(kNoValue);
+      const ValueId mask = places_.within(row->second, number, elements).value_or(kNoValue);
+      add_term(anchor, place(row->first, mask), places_.stand_in(number, elements), reduction);
+    }
   }
 
   NodeId elements_of(const Anchor& reduction) const {
@@ -429,7 +419,7 @@ class Lowering {
   }
 
   ValueId keeper_of(const Value& reduction) const {
-    for (const auto& [node, id] : reductions_) {
+    for (ValueId id : reductions_) {
       const Value& other = body_.values[id];
       if (other.keeps_state() && other.state.takes_batches() && other.state.op == reduction.state.op &&
           other.operands == reduction.operands && other.reduced == reduction.reduced && other.index == reduction.index)
@@ -438,43 +428,51 @@ class Lowering {
     return kNoValue;
   }
 
-  void scan(const Anchor& anchor) {
+  ValueId scan(const Anchor& anchor) {
     const Node& node = graph_[anchor.node];
-    const ValueId element = at(node.operands[0], place(operand_position(anchor), kNoValue), anchor.node);
+    const ValueId element = at(node.operands[0], element_of(node, own_row(anchor), flat(anchor.reduced)), anchor.node);
     body_.scanned = anchor.reduced;
-    reductions_[anchor.node] = body_.add({.kind = Kind::kScan,
-                                          .type = node.type.dtype,
-                                          .op = node.op,
-                                          .node = anchor.node,
-                                          .operands = {convert(element, node.operand_type)},
-                                          .index = flat(axes_in(space_.all())),
-                                          .state = {node.op == Op::kCumsum ? Op::kSum : Op::kProd, node.operand_type}});
+    return body_.add({.kind = Kind::kScan,
+                      .type = node.type.dtype,
+                      .op = node.op,
+                      .node = anchor.node,
+                      .operands = {convert(element, node.operand_type)},
+                      .index = flat(axes_in(space_.all())),
+                      .state = {node.op == Op::kCumsum ? Op::kSum : Op::kProd, node.operand_type}});
   }
 
-  Position operand_position(const Anchor& anchor) {
-    const Node& node = graph_[anchor.node];
-    Extents kept = graph_[node.operands[0]].type.shape;
-    Extents reduced(kept.size(), 1);
-    for (int dim : dims_of(node, static_cast<int>(kept.size()))) std::swap(kept[dim], reduced[dim]);
-    Position position = body_.algebra.unflatten(flat(anchor.axes), kept);
-    const Position within_row = body_.algebra.unflatten(flat(anchor.reduced), reduced);
-    for (size_t dim = 0; dim < position.size(); ++dim) position[dim] = position[dim] + within_row[dim];
-    return position;
+  // The shape of a reduction's or a scan's operand in the dims that it keeps, or in the others. The rest are 1.
+  Extents part_of_shape(const Node& node, bool kept) const {
+    Extents rest = graph_[node.operands[0]].type.shape;
+    Extents reduced(rest.size(), 1);
+    for (int dim : dims_of(node, static_cast<int>(rest.size()))) std::swap(rest[dim], reduced[dim]);
+    return kept ? rest : reduced;
+  }
+
+  // Where the row at an anchor starts in the operand.
+  Place own_row(const Anchor& anchor) {
+    return place(body_.algebra.unflatten(flat(anchor.axes), part_of_shape(graph_[anchor.node], true)), kNoValue);
+  }
+
+  Place element_of(const Node& node, Place row, const Index& number) {
+    Position position = body_.algebra.unflatten(number, part_of_shape(node, false));
+    for (size_t dim = 0; dim < position.size(); ++dim) position[dim] = position[dim] + row->first[dim];
+    return place(std::move(position), row->second);
   }
 
   const Graph& graph_;
   const Space& space_;
   const LoweringRules& rules_;
   Body body_;
+  Places places_{body_};
   Exactness exactness_;
   std::vector<Index> axes_;
-  absl::flat_hash_map<AtomId, Index> stand_ins_;
-  absl::node_hash_map<std::pair<Position, ValueId>, bool> places_;
   absl::flat_hash_map<std::pair<NodeId, Place>, ValueId> values_;
   absl::flat_hash_map<std::tuple<int, Index, ValueId>, ValueId> loads_;
   absl::flat_hash_map<std::tuple<ValueId, ValueId, Extent>, Index> checked_;
   absl::flat_hash_map<std::pair<NodeId, int>, int> buffers_;
-  absl::flat_hash_map<NodeId, ValueId> reductions_;
+  absl::flat_hash_map<NodeId, ValueId> anchored_;
+  std::vector<ValueId> reductions_;
 };
 
 // Splits each axis that an index divides evenly, once. Returns whether it split any.

@@ -36,9 +36,10 @@ bool Matrix::take_segmented(const Graph& graph, const Space& space, const Anchor
   if ((reduced & ~columns) != 0 || reduced == columns || (segment != 0 && segment != reduced)) return false;
   const Extent length = space.count(reduced);
   const bool is_plain = node.op == Op::kSum || node.op == Op::kMean || node.op == Op::kAmax || node.op == Op::kAmin;
-  const bool fits = is_plain && is_float(node.type.dtype) && length.is_constant() &&
-                    std::has_single_bit<uint64_t>(length.hint()) && length.hint() >= kShortestSegment &&
-                    length.hint() <= kLongestSegment && reduces_fastest_dim(graph, reduction.node);
+  const bool fits = is_plain && reduction.fit == Anchor::Fit::kExact && is_float(node.type.dtype) &&
+                    length.is_constant() && std::has_single_bit<uint64_t>(length.hint()) &&
+                    length.hint() >= kShortestSegment && length.hint() <= kLongestSegment &&
+                    reduces_fastest_dim(graph, reduction.node);
   if (fits) segment = reduced;
   return fits;
 }
@@ -71,16 +72,17 @@ AxisSet chained_row_axes(const Graph& graph, const Space& space) {
 }
 
 const Anchor* find_misfit(const Graph& graph, const Space& space) {
-  const auto scan = std::ranges::find_if(
-      space.reductions, [&](const Anchor& anchor) { return graph[anchor.node].kind() == OpKind::kScan; });
+  // The results of these exist only within one launch, so nothing beside them may take a second one.
+  const auto fleeting = std::ranges::find_if(space.reductions, [&](const Anchor& anchor) {
+    return graph[anchor.node].kind() == OpKind::kScan || anchor.fit == Anchor::Fit::kFloating;
+  });
   auto has_fastest_dim = [&](const Anchor& anchor) {
     return !anchor.axes.empty() && reduces_fastest_dim(graph, anchor.node);
   };
   Matrix matrix{space.all(), chained_row_axes(graph, space)};
   for (const Anchor& reduction : space.reductions) {
-    // A scan's results exist only within one launch, so nothing beside it may take a second one.
-    const bool fits = scan != space.reductions.end()
-                          ? reduction.reduced == scan->reduced
+    const bool fits = fleeting != space.reductions.end()
+                          ? reduction.reduced == fleeting->reduced
                           : matrix.take(reduction) || matrix.take_segmented(graph, space, reduction);
     if (reduction.domain() != space.all() || !fits) return &reduction;
     // Sheets pay only if they lie apart in memory, and no second pass waits for their results.

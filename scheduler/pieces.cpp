@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/inference.h"
+
 namespace fuser {
 namespace {
 
@@ -43,8 +45,30 @@ Extent step_along(const Space& space, const Anchor& write, int axis) {
   return space.count(set_of(Axes(std::ranges::find(write.axes, axis) + 1, write.axes.end())));
 }
 
+// Lets a piece's reductions float, or drops them if it needs none. Returns false if its rows are too short for them.
+bool fit_reductions(const Graph& graph, std::span<const NodeId> members, const Stretches& stretches, Space& piece) {
+  if (piece.reductions.empty()) return true;
+  LoweringRules rules{.members = members, .stretches = stretches};
+  for (Anchor& reduction : piece.reductions) {
+    rules.written.insert(reduction.node);
+    reduction.fit = Anchor::Fit::kFloating;
+  }
+  Space without{piece.extents, piece.writes};
+  const Body body = lower(graph, without, rules);
+  bool needed = false;
+  for (const Anchor& reduction : piece.reductions) {
+    if (std::ranges::count(body.buffers, reduction.node, &Buffer::node) == 0) continue;
+    needed = true;
+    const int64_t most = kMostTerms * piece.count(set_of(reduction.reduced)).hint();
+    if (reduction.axes.empty() || reduction.reduced.empty() ||
+        reduced_count(graph, graph[reduction.node]).hint() > most)
+      return false;
+  }
+  if (!needed) piece.reductions.clear();
+  return true;
+}
+
 bool is_faster(const Plan& pieces, const Plan& whole) {
-  if (pieces.argument_words() > kMaxArgumentWords) return false;
   if (std::ssize(pieces.stages) > kFewParts) return true;
   const Work& all = whole.stages[0].work;
   double narrower_bytes = 0;
@@ -65,7 +89,12 @@ Plan in_pieces_if_faster(const PlanContext& context, std::span<const NodeId> mem
     return graph[id].op == Op::kCat && (is_large || graph[id].operands.size() > kFewParts);
   };
   auto is_whole = [&](const Anchor& write) { return write.domain() == given.all(); };
-  if (std::ranges::none_of(members, invites) || !std::ranges::all_of(given.writes, is_whole)) return whole;
+  auto may_float = [&](const Anchor& reduction) {
+    return reduction.fit != Anchor::Fit::kExact && reduction.reduced == given.reductions[0].reduced;
+  };
+  if (!std::ranges::all_of(given.reductions, may_float) || std::ranges::none_of(members, invites) ||
+      !std::ranges::all_of(given.writes, is_whole))
+    return whole;
 
   Space space = given;
   const Body body = lower(graph, space, {.members = members, .numerics = context.numerics});
@@ -101,12 +130,17 @@ Plan in_pieces_if_faster(const PlanContext& context, std::span<const NodeId> mem
       const Extent step = step_along(space, write, axis);
       stretches[write.node] = {start * step, length * step, extent * step};
     }
+    if (!fit_reductions(graph, members, stretches, piece)) return whole;
     Plan plan = plan_piece(piece, stretches);
+    if (!plan.scratch_bytes.empty()) return whole;
+    pieces.in_pieces = pieces.in_pieces && plan.stages[0].mapping.shares_launches();
     pieces.bytes += plan.bytes;
     pieces.stages.push_back(std::move(plan.stages[0]));
     start = end;
   }
-  return is_faster(pieces, whole) ? std::move(pieces) : std::move(whole);
+  const bool wins =
+      space.reductions.empty() ? is_faster(pieces, whole) : pieces.us(context.gpu) < whole.us(context.gpu);
+  return wins && pieces.argument_words() <= kMaxArgumentWords ? std::move(pieces) : std::move(whole);
 }
 
 }  // namespace fuser

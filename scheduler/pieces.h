@@ -9,8 +9,8 @@ namespace fuser {
 
 using PiecePlanner = absl::FunctionRef<Plan(const Space&, const Stretches&)>;
 
-// Cuts a kernel without reductions where the parts of a `cat` meet, so that each block has one part and tests for no
-// other. Returns `whole` if that would not be faster.
+// Cuts a kernel where the parts of a `cat` meet, so that each block has one part and tests for no other. Returns
+// `whole` if that would not be faster, or if it has reductions other than refitted ones.
 Plan in_pieces_if_faster(const PlanContext& context, std::span<const NodeId> members, const Space& space, Plan whole,
                          PiecePlanner plan_piece);
 

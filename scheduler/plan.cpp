@@ -279,7 +279,8 @@ class Planner {
     std::optional<AxisSet> along;
     if (selection.reductions != 0)
       along = set_of(std::ranges::find(space.reductions, selection.along, &Anchor::node)->reduced);
-    auto [arrangement, mapping] = map_stage(body, space, along, selection.parts != 0 || !body.scanned.empty());
+    const bool must_finish = selection.parts != 0 || !body.scanned.empty() || space.floats();
+    auto [arrangement, mapping] = map_stage(body, space, along, must_finish);
     arrangement.work.row_lanes = mapping.rows.lanes;
     mapping.backwards = walks_backwards(mapping) && mapping.crew() == 1;
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
@@ -407,50 +408,23 @@ OnlineSums find_online_sums(const Graph& graph, std::span<const NodeId> members,
   return sums;
 }
 
-double plan_us(const Plan& plan, const Gpu& gpu) {
-  double total = 0;
-  for (const Stage& stage : plan.stages) total += launch_us(stage.work, stage.mapping, gpu);
-  return total;
-}
-
-}  // namespace
-
-int Plan::argument_words() const {
-  int most = 0;
-  for (const Stage& stage : stages)
-    most = in_pieces ? most + count_arguments(stage) : std::max(most, count_arguments(stage));
-  return most;
-}
-
-Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
-  Strategy strategy;
+// Tries the other strategies that the plan for the given one suggests.
+Plan fastest_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space, Strategy strategy) {
   Plan best = Planner(context, members, space, strategy).run();
-  if (const NodeId scatter = scatter_of(context.graph, space); scatter != kNoNode) {
-    if (updated_input(context.graph, scatter) != kNoNode) return best;
-    Plan plan = Planner(context, members, space_of(context.graph, scatter, /*fills=*/true), {.fills = true}).run();
-    plan.stages.push_back(std::move(best.stages.front()));
-    plan.bytes += best.bytes;
-    return plan;
-  }
-  if (space.reductions.empty()) {
-    auto plan_piece = [&](const Space& piece, const Stretches& stretches) {
-      return Planner(context, members, piece, {.stretches = stretches}).run();
-    };
-    return in_pieces_if_faster(context, members, space, std::move(best), plan_piece);
-  }
+  if (space.reductions.empty()) return best;
   auto any_stage = [&](auto test) { return std::ranges::any_of(best.stages, test); };
   auto try_strategy = [&](const Strategy& other) {
     Plan plan = Planner(context, members, space, other).run();
-    if (plan_us(plan, context.gpu) >= plan_us(best, context.gpu)) return;
+    if (plan.us(context.gpu) >= best.us(context.gpu)) return;
     best = std::move(plan);
     strategy = other;
   };
   auto revisits = [](const Stage& stage) { return stage.mapping.columns.loops || !stage.partials.empty(); };
   if (any_stage([&](const Stage& stage) { return revisits(stage) || stage.mapping.crew() > 1; })) {
-    const Strategy online{.online = find_online_sums(context.graph, members, space)};
+    const Strategy online{.online = find_online_sums(context.graph, members, space), .stretches = strategy.stretches};
     if (!online.online.empty()) try_strategy(online);
   }
-  if (best.stages.front().work.scan_words > 0) return best;
+  if (best.stages.front().work.scan_words > 0 || space.floats()) return best;
   // Where a row is read in one order and written in another, a launch for each order may be faster.
   if (any_stage([](const Stage& stage) { return stage.work.passes > 1 && stage.work.scattered_accesses > 0; }))
     try_strategy({.online = strategy.online, .chains = false});
@@ -460,6 +434,36 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     if (strategy.chains) try_strategy({.online = strategy.online, .chains = false, .reloads = true});
   }
   return best;
+}
+
+}  // namespace
+
+double Plan::us(const Gpu& gpu) const {
+  double total = 0;
+  for (const Stage& stage : stages) total += launch_us(stage.work, stage.mapping, gpu);
+  return total;
+}
+
+int Plan::argument_words() const {
+  int most = 0;
+  for (const Stage& stage : stages)
+    most = in_pieces ? most + count_arguments(stage) : std::max(most, count_arguments(stage));
+  return most;
+}
+
+Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
+  if (const NodeId scatter = scatter_of(context.graph, space); scatter != kNoNode) {
+    Plan alone = Planner(context, members, space, {}).run();
+    if (updated_input(context.graph, scatter) != kNoNode) return alone;
+    Plan plan = Planner(context, members, space_of(context.graph, scatter, /*fills=*/true), {.fills = true}).run();
+    plan.stages.push_back(std::move(alone.stages.front()));
+    plan.bytes += alone.bytes;
+    return plan;
+  }
+  auto plan_piece = [&](const Space& piece, const Stretches& stretches) {
+    return fastest_plan(context, members, piece, {.stretches = stretches});
+  };
+  return in_pieces_if_faster(context, members, space, fastest_plan(context, members, space, {}), plan_piece);
 }
 
 }  // namespace fuser

@@ -76,6 +76,8 @@ struct Plan {
   bool in_pieces = false;  // the stages share out one launch's points. Otherwise each is a launch.
 
   int launches() const { return in_pieces ? 1 : static_cast<int>(stages.size()); }
+  // With a launch for each stage.
+  double us(const Gpu& gpu) const;
   std::span<const Stage> in_launch(int number) const {
     if (number >= launches()) return {};
     return in_pieces ? std::span(stages) : std::span(stages).subspan(number, 1);

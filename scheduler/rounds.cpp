@@ -5,6 +5,7 @@
 
 #include "scheduler/cost.h"
 #include "scheduler/recompute.h"
+#include "scheduler/refit.h"
 
 namespace fuser {
 namespace {
@@ -103,8 +104,12 @@ class Rounds {
     order_ = groups_.in_order();
     groups_.index_spine(order_);
     const bool must_pack = round() == options_.rounds - 1;
-    const std::vector<Pair> candidates = evaluate_pairs(must_pack);
-    if (!candidates.empty()) return merge(candidates);
+    refits_ = false;
+    std::vector<Pair> candidates = evaluate_pairs(list_pairs(groups_, order_), must_pack);
+    // Refitted statistics can join nothing else, so they wait until nothing else is left.
+    if (candidates.empty() && !must_pack) candidates = evaluate_refits();
+    tell(&Observer::rejected, result_.refusals);
+    if (!candidates.empty()) return merge(std::move(candidates));
     if (must_pack || !recompute()) pack();
   }
 
@@ -113,10 +118,8 @@ class Rounds {
     tell(&Observer::listed, std::span<const Pair>());
   }
 
-  // Returns the pairs that can merge, the best first.
-  std::vector<Pair> evaluate_pairs(bool out_of_rounds) {
+  std::vector<Pair> evaluate_pairs(std::vector<Pair> pairs, bool out_of_rounds) {
     std::vector<Pair> candidates;
-    std::vector<Pair> pairs = list_pairs(groups_, order_);
     candidates.reserve(pairs.size());
     result_.refusals.clear();
     result_.refusals.reserve(pairs.size());
@@ -131,8 +134,34 @@ class Rounds {
         candidates.push_back(pair);
       }
     }
-    tell(&Observer::rejected, result_.refusals);
-    rank(candidates);
+    return candidates;
+  }
+
+  // As `evaluate`, but in a round of refits a pair whose spaces do not match has a second chance.
+  std::variant<Fusion, Rejection> reconsider(const Pair& pair, const Rejection& rejection) {
+    const bool mismatch = rejection.reason == Reason::kIndexMismatch || rejection.reason == Reason::kShapeMismatch;
+    if (!refits_ || !mismatch) return rejection;
+    const auto refit = refit_statistics(groups_, pair.first, pair.second);
+    if (!refit) return rejection;
+    auto outcome = (options_.force ? merge_summaries : can_fuse)(groups_.context(), refit->first, refit->second);
+    const auto* other = std::get_if<Rejection>(&outcome);
+    return other == nullptr || other->reason == Reason::kUnprofitable ? outcome : rejection;
+  }
+
+  std::vector<Pair> evaluate_refits() {
+    refits_ = true;
+    std::vector<Pair> candidates;
+    std::vector<Refusal> left;
+    for (auto [pair, rejection] : result_.refusals) {
+      const auto outcome = reconsider(pair, rejection);
+      if (const auto* fusion = std::get_if<Fusion>(&outcome)) {
+        pair.saving_us = fusion->saving_us;
+        candidates.push_back(pair);
+      } else {
+        left.push_back({pair, std::get<Rejection>(outcome)});
+      }
+    }
+    result_.refusals = std::move(left);
     return candidates;
   }
 
@@ -146,7 +175,8 @@ class Rounds {
            second.space.reductions[0].axes.empty();
   }
 
-  void merge(const std::vector<Pair>& candidates) {
+  void merge(std::vector<Pair> candidates) {
+    rank(candidates);
     tell(&Observer::listed, candidates);
     std::vector<const Pair*> waiting;
     for (const Pair& pair : candidates) waits(pair) ? waiting.push_back(&pair) : try_merging(pair);
@@ -160,6 +190,7 @@ class Rounds {
     if (pair.first == pair.second) return;
     if (groups_.precedes(pair.second, pair.first)) std::swap(pair.first, pair.second);
     auto outcome = evaluate(groups_, pair.first, pair.second, options_.force);
+    if (const auto* rejection = std::get_if<Rejection>(&outcome)) outcome = reconsider(pair, *rejection);
     if (auto* fusion = std::get_if<Fusion>(&outcome)) {
       pair.saving_us = fusion->saving_us;
       groups_.merge(pair.first, pair.second, std::move(fusion->merged));
@@ -265,6 +296,7 @@ class Rounds {
   Observer* observer_;
   FusionResult result_{};
   int count_ = 0;
+  bool refits_ = false;         // in this round
   std::vector<GroupId> order_;  // at the start of the round
 };
 

@@ -25,6 +25,8 @@ Extent Space::count(AxisSet set) const {
   return count;
 }
 
+bool Space::floats() const { return std::ranges::count(reductions, Anchor::Fit::kFloating, &Anchor::fit) > 0; }
+
 void Space::split(int axis, Extent inner) {
   const auto added = static_cast<uint8_t>(extents.size());
   extents[axis] = floor_div(extents[axis], inner);

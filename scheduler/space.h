@@ -13,6 +13,8 @@ namespace fuser {
 constexpr int kMaxAxes = 24;
 // With more parts, testing each of them at every point costs more than writing a `cat` out.
 constexpr int kFewParts = 8;
+// Of a reduction, for each point.
+constexpr int kMostTerms = 4;
 
 // Axes of a kernel's iteration space, the slowest first. Read as digits, they give a row-major index into a tensor.
 using Axes = absl::InlinedVector<uint8_t, 16>;
@@ -24,9 +26,17 @@ Axes axes_in(AxisSet set);
 // A node that has a fixed place in the iteration space: it is written to memory, or it is a reduction or a scan.
 // Every other node of a kernel is computed at whichever element a reader asks for.
 struct Anchor {
+  // How a reduction's elements lie in the space.
+  enum class Fit : uint8_t {
+    kExact,      // one at each point
+    kStretched,  // a row has more or fewer of them than points
+    kFloating,   // likewise, and each row reduces whichever row its readers ask for
+  };
+
   NodeId node;
   Axes axes;     // of a write's result; those that a reduction or a scan does not run along
   Axes reduced;  // those that it does
+  Fit fit = Fit::kExact;
 
   AxisSet domain() const { return set_of(axes) | set_of(reduced); }
 };
@@ -39,6 +49,7 @@ struct Space {
 
   AxisSet all() const { return (AxisSet{1} << extents.size()) - 1; }
   Extent count(AxisSet set) const;
+  bool floats() const;
   // Makes `axis` count groups of `inner` elements, which a new last axis counts within.
   void split(int axis, Extent inner);
   // Drops the other axes, and numbers these anew.

@@ -1,5 +1,7 @@
 #include "scheduler/summary.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 #include "ir/in_place.h"
@@ -10,6 +12,9 @@
 
 namespace fuser {
 namespace {
+
+// To load an index, check it, and load the one element that it names.
+constexpr int kGatherInstructions = 16;
 
 // The axes whose digits make up `index`, if it counts through all `elements` in that way.
 std::optional<Axes> as_digits(const IndexAlgebra& algebra, Index index, const Space& space, Extent elements) {
@@ -113,16 +118,19 @@ AxisSet fastest_axis(const Graph& graph, const Space& space, const Anchor& write
 // Reads in any other space than the summary's own are not aligned.
 void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
   const Body body = lower(graph, space, rules);
+  const bool is_flat = space.reductions.empty() && scatter_of(graph, space) == kNoNode;
+  absl::flat_hash_set<std::pair<NodeId, Index>> misplaced;
   for (const Value& value : body.values) {
+    summary.masks |= value.kind == Value::Kind::kCondition;
     const bool reduces = value.kind == Value::Kind::kReduce || value.kind == Value::Kind::kScan;
     const int64_t points = space.count(value.variables | value.reduced).hint();
+    auto times = [&] { return is_flat ? times_computed(graph, space, value.variables) : static_cast<double>(points); };
+    if (value.kind == Value::Kind::kChecked) summary.instructions += times() * kGatherInstructions;
     if (value.kind == Value::Kind::kOperation || reduces) {
       summary.operations += value.node != kNoNode ? 1 : 0;
-      summary.code += code_of(value.op);
+      summary.code += code_of(value.op) * value.terms;
       summary.cat_parts += value.node != kNoNode && graph[value.node].op == Op::kCat ? 1 : 0;
-      const bool is_flat = space.reductions.empty() && scatter_of(graph, space) == kNoNode;
-      summary.instructions +=
-          (is_flat ? times_computed(graph, space, value.variables) : static_cast<double>(points)) * info(value.op).cost;
+      summary.instructions += times() * info(value.op).cost * value.terms;
     }
     if (value.kind == Value::Kind::kHostScalar) {
       const auto reader = std::ranges::find_if(
@@ -135,7 +143,9 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
     const auto axes = rules.fills ? std::nullopt : as_digits(body.algebra, value.index, space, type.elements());
     const int64_t bytes =
         std::min(points * body.bytes_moved(value.index, type.dtype), type.elements().hint() * size_of(type.dtype));
-    summary.add_read(graph, {source, value.node, axes.has_value(), axes.value_or(Axes()), bytes});
+    const Axes along = axes ? *axes : axes_in(rules.fills ? 0 : body.algebra.variables(value.index));
+    const int places = axes || misplaced.emplace(source, value.index).second ? 1 : 0;
+    summary.add_read(graph, {source, value.node, axes.has_value(), along, bytes, places});
   }
 }
 
@@ -149,6 +159,7 @@ void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& s
   summary.reads.clear();
   summary.operations = summary.code = summary.cat_parts = 0;
   summary.instructions = 0;
+  summary.masks = false;
   trace_body(graph, summary.space, {.members = members}, summary);
   if (const NodeId scatter = filled_scatter(graph, summary.space); scatter != kNoNode) {
     Space filled = space_of(graph, scatter, /*fills=*/true);
@@ -171,9 +182,10 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   for (const Read& read : summary.reads) {
     const int size = size_of(graph[read.node].type.dtype);
     if (read.bytes * 2 <= points * size) continue;
-    work.streamed_bytes += size;
+    work.streamed_bytes += size * std::max(static_cast<int>(read.bytes / (points * size)), 1);
     widest = std::max(widest, size);
   }
+  work.must_finish = space.floats();
   Matrix matrix{space.all(), along};
   for (const Anchor& reduction : space.reductions) {
     if (!matrix.take(reduction) && matrix.take_segmented(graph, space, reduction)) continue;
@@ -214,7 +226,8 @@ void Summary::add_read(const Graph& graph, Read read) {
     reads.insert(place, std::move(read));
   } else if (!read.aligned || !place->aligned || read.axes != place->axes) {
     place->aligned = false;
-    place->axes.clear();
+    place->axes = axes_in(set_of(place->axes) | set_of(read.axes));
+    place->places += read.places;
     place->bytes = std::min(place->bytes + read.bytes, graph[read.node].type.bytes());
   }
 }

@@ -23,8 +23,9 @@ struct Read {
   // Each point reads the one element that `axes` index, and each element is read. Only then can the value stay in a
   // register when its producer joins the group.
   bool aligned = false;
-  Axes axes;
+  Axes axes;  // if it is not aligned, those along which the element may change
   int64_t bytes = 0;
+  int places = 1;  // the elements that a point reads
 };
 
 // All that the scheduler needs to know about a group of nodes. Two of them merge without a look at the members.
@@ -38,6 +39,7 @@ struct Summary {
   int passes = 0;        // as in Work
   int cat_parts = 0;     // that a point chooses among
   bool updates = false;  // one of its writes may be a store or a scatter
+  bool masks = false;    // it wants some values at only some of its points
   int64_t written_bytes = 0;
   double instructions = 0;  // in all
   double predicted_us = 0;

@@ -71,6 +71,29 @@ constexpr std::string_view kSegments = R"(
   y = cast(scaled, bf16)
   output(y, scale))";
 
+constexpr std::string_view kOtherLengths = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  spread = var(x, dims=[1], keepdim=true)
+  position = argmax(x, dims=[1], keepdim=true)
+  scaled = fma(x, spread, position)
+  first = slice(scaled, dim=1, stop={1} // 3)
+  last = slice(scaled, dim=1, start={1} - {1} // 3)
+  pair = sub(first, last)
+  y = pad(pair, low=[0, 0], high=[0, 7])
+  output(y))";
+
+constexpr std::string_view kOtherRows = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  ids = input(i64[{0}, 1], cuda:0)
+  top = amax(x, dims=[1], keepdim=true)
+  below = sub(x, top)
+  spread = var(below, dims=[1], keepdim=true)
+  scaled = mul(below, spread)
+  index = expand(ids, shape=[{0}, {1}])
+  taken = gather(scaled, index, dim=0)
+  y = pad(taken, low=[2, 0], high=[1, 0])
+  output(y))";
+
 // None of these states starts at zero.
 constexpr std::string_view kExtremes = R"(
   x = input(f32[{0}, {1}], cuda:0, range=[-1.01, -0.99])
@@ -125,6 +148,14 @@ constexpr std::string_view kCat = R"(
   y = mul(joined, 3)
   output(y))";
 
+constexpr std::string_view kNormedPart = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  w = input(f32[{0}, {1}], cuda:0)
+  spread = var(x, dims=[1], keepdim=true)
+  scaled = mul(x, spread)
+  y = cat(w, scaled, dim=1)
+  output(y))";
+
 struct Form {
   const char* name;
   std::string_view graph;
@@ -168,6 +199,9 @@ const std::vector<Form> kForms = {
     {"SheetsOfStrips", kSheets, 300, 84, 0, [](const Stage& s) { return s.work.sheets != 1 && s.mapping.columns.loops; }},
     {"SegmentsInRegisters", kSegments, 9, 21, 1, [](const Stage& s) { return s.work.segment_threads == 8 && s.mapping.keeps_values() && s.mapping.columns.steps > 1; }},
     {"SegmentsInALoop", kSegments, 3, 201, 1, [](const Stage& s) { return s.work.segment_threads == 8 && s.mapping.columns.loops && s.mapping.cluster() > 1; }},
+    {"SeveralTermsAtAPoint", kOtherLengths, 9, 1203, 1, [](const Stage& s) { return any_value(s, [](const Value& v) { return v.terms == 3 && v.mask != kNoValue; }); }},
+    {"SeveralTermsInALoop", kOtherLengths, 3, 30000, 1, [](const Stage& s) { return s.mapping.columns.loops && any_value(s, [](const Value& v) { return v.terms == 3; }); }},
+    {"RowsThatAReaderAsksFor", kOtherRows, 21, 520, 1, [](const Stage& s) { return s.work.passes == 3 && s.work.rows == 24; }},
     {"TilesInACluster", kGradient, 40, 2049, 1, [](const Stage& s) { return s.work.tiled && s.mapping.cluster() > 1 && s.mapping.rows.loops; }},
     {"NextRowsFetchedInTheLastPass", kSoftmax, 19, 24001, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.mapping.cluster() > 1 && s.mapping.stagger.crews > 0; }},
     {"ColumnStatesOfEachLap", kGradient, 100, 840, 0, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.work.across_words > 0; }},
@@ -182,6 +216,7 @@ const std::vector<Form> kForms = {
     {"ScanDownColumns", kScan, 700, 24, 0, [](const Stage& s) { return s.work.scan_words > 1 && s.mapping.rows.lanes > 1 && s.mapping.threads() > 32 * s.mapping.rows.threads; }},
     {"Windows", kStencil, 33, 48, 1, [](const Stage& s) { return std::ranges::count(s.loads, true, &Access::windowed) == 3; }},
     {"PieceOfACat", kCat, 5, 72, 1, [](const Stage& s) { return s.stores[0].index.constant != 0; }},
+    {"PieceWithAReduction", kNormedPart, 5, 72, 1, [](const Stage& s) { return s.work.passes == 2 && s.stores[0].index.constant != 0; }},
     {"OrderedScatter", kScatter, 300, 132, 0, [](const Stage& s) { return s.work.ordered; }},
     {"AtomicScatter", kScatter, 300, 20, 1, [](const Stage& s) { return !s.stores.empty() && s.stores[0].adds; }},
 };

@@ -39,6 +39,41 @@ TEST(Fusion, AScanSharesAKernelWithReductionsAlongItsDim) {
               ElementsAre("z -> s: reduction-axes"));
 }
 
+TEST(Fusion, StatisticsJoinAReaderOfOtherRowsOrOfAnotherLength) {
+  const std::string norm = "x = input(f32[65536, 1024], cuda:0)\ns = var(x, dims=[1], keepdim=true)\ny = mul(x, s)\n";
+  for (const char* reader : {"z = pad(y, low=[3, 0], high=[0, 0])", "z = pad(y, low=[0, 0], high=[0, 64])",
+                             "a = slice(y, dim=1, stop=512)\nb = slice(y, dim=1, start=512)\nz = mul(a, b)"}) {
+    const Schedule schedule = schedule_from(norm + reader + "\noutput(z)");
+    ASSERT_THAT(schedule.steps, SizeIs(1)) << reader;
+    EXPECT_THAT(schedule.steps[0].plans[0]->stages, SizeIs(1)) << reader;
+  }
+  // Only a kernel with the same rows can write them for others.
+  EXPECT_THAT(kernels_of(schedule_from(norm + "z = pad(y, low=[0, 0], high=[0, 64])\noutput(z, s)")), SizeIs(1));
+  EXPECT_THAT(boundaries_of(schedule_from(norm + "z = pad(y, low=[3, 0], high=[0, 0])\noutput(z, s)")),
+              ElementsAre("s -> y: index-mismatch"));
+}
+
+TEST(Fusion, AReductionOverWindowsIsPointwiseWork) {
+  auto passes = [](const std::string& dims) {
+    const std::string text = "x = input(f32[4096, 2, 512, 2], cuda:0)\ny = mean(x, dims=" + dims + ")\noutput(y)";
+    return schedule_from(text).steps[0].plans[0]->stages[0].work.passes;
+  };
+  EXPECT_EQ(passes("[1, 3]"), 0);
+  EXPECT_EQ(passes("[3]"), 1);
+}
+
+TEST(Fusion, AMaskThatNearlyAlwaysHoldsIsNotTestedWhereTheLoadIsSafe) {
+  auto is_masked = [](int length) {
+    const Schedule schedule = schedule_from(
+        kMatrix +
+        fmt::format("y = slice(x, dim=1, stop={0})\nz = pad(y, low=[0, 0], high=[0, 1024 - {0}])\noutput(z)", length));
+    const std::vector<Value>& values = schedule.steps[0].plans[0]->stages[0].body.values;
+    return std::ranges::find(values, Value::Kind::kLoad, &Value::kind)->mask != kNoValue;
+  };
+  EXPECT_FALSE(is_masked(1001));
+  EXPECT_TRUE(is_masked(101));
+}
+
 TEST(Fusion, ASumOverCoordinatesSharesAKernelWithTheNextReduction) {
   const Schedule schedule = schedule_from(R"(
     points = input(f32[65536, 1, 3], cuda:0)

@@ -212,6 +212,14 @@ void gather(GraphDraft& draft, const Value& x) {
   draft.add("gather({}, {}, dim={})", x.name, draft.name(index_into(draft, x, dim)), dim);
 }
 
+// The statistics of rows, read through a view or a mask.
+void moved_normalization(GraphDraft& draft, const Value& x) {
+  const OpInfo& op = info(draft.one_of({Op::kSum, Op::kMean, Op::kVar, Op::kAmax, Op::kArgmin}));
+  const NodeId reduced = draft.add("{}({}, dims=[-1], keepdim=true)", op.name, x.name);
+  const Value normalized = value_of(draft, draft.add("sub({}, {})", x.name, draft.name(reduced)));
+  draft.one_of({slice, flip, pad, pad, cat, gather})(draft, normalized);
+}
+
 void scatter(GraphDraft& draft, const Value& x) {
   const int dim = any_dim(draft, x);
   const Value index = value_of(draft, index_into(draft, x, dim));
@@ -265,7 +273,7 @@ auto any_step(GraphDraft& draft, Style style) {
     return draft.one_of(
         {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, cat, gather, scatter, generator});
   }
-  if (style != Style::kPointwise && draft.percent(8)) return draft.one_of({scan, two_reductions});
+  if (style != Style::kPointwise && draft.percent(12)) return draft.one_of({scan, two_reductions, moved_normalization});
   if (style == Style::kLarge && draft.percent(45)) return draft.one_of({normalization, normalization, reduction});
   if (style == Style::kMixed && draft.percent(25)) return reduction;
   return draft.one_of({pointwise, pointwise, pointwise, pointwise, pointwise, pointwise, cast, store});
