@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from workloads import BF16, F32, FP8, Inputs
+from workloads import BF16, F32, FP8, Inputs, rms_norm, rotate
 
 __all__ = ["WORKLOADS", "Inputs"]
 WORKLOADS = {}
@@ -25,6 +25,18 @@ def dit_gate_and_modulate(i):
 
     batch = i.batch(32)
     return fn, (i.normal(batch, 1024, 1152), i.normal(batch, 1024, 1152), *(i.normal(batch, 1152) for _ in range(3)))
+
+
+@workload
+def dit_modulate_backward(i):
+    def fn(dy, x, mean, rstd, scale):
+        normed, scaled = (x - mean) * rstd, dy.float() * (1 + scale[:, None])
+        dx = (scaled - scaled.mean(-1, keepdim=True) - normed * (scaled * normed).mean(-1, keepdim=True)) * rstd
+        return dx.to(x.dtype), (dy * normed).sum(1).to(x.dtype), dy.sum(1)
+
+    rows = (i.batch(32), 1024)
+    statistics = i.normal(*rows, 1, dtype=F32), i.positive(*rows, 1)
+    return fn, (i.normal(*rows, 1152), i.normal(*rows, 1152), *statistics, i.normal(rows[0], 1152))
 
 
 @workload
@@ -107,6 +119,15 @@ def pixel_shuffle_residual(i):
 
 
 @workload
+def bilinear_pyramid_step(i):
+    def fn(x, lateral):
+        return F.interpolate(x, scale_factor=2, mode="bilinear") + lateral
+
+    batch = i.batch(16)
+    return fn, (i.normal(batch, 256, 64, 64), i.normal(batch, 256, 128, 128))
+
+
+@workload
 def batchnorm_7x7(i):
     def fn(x, skip, w, b):
         return (F.batch_norm(x, None, None, w, b, training=True) + skip).relu()
@@ -142,6 +163,16 @@ def rope_interleaved(i):
 
 
 @workload
+def latent_norm_and_rope(i):
+    def fn(x, w, cos, sin):
+        latent, positional = x.split([512, 64], -1)
+        return torch.cat((rms_norm(latent, w), rotate(positional, cos, sin)), -1)
+
+    tokens = i.batch(65536)
+    return fn, (i.normal(tokens, 576), i.normal(512), i.normal(tokens, 64), i.normal(tokens, 64))
+
+
+@workload
 def mamba_short_convolution(i):
     def fn(x, w):
         padded = F.pad(x, (3, 0))
@@ -156,6 +187,13 @@ def cumulative_decay(i):
 
 
 # Mixtures of experts
+
+
+@workload
+def moe_norm_and_dispatch(i):
+    tokens = i.batch(16384)
+    sources = torch.randperm(2 * tokens, device=i.device) // 2
+    return (lambda x, w, sources: rms_norm(x, w)[sources]), (i.normal(tokens, 2048), i.normal(2048), sources)
 
 
 @workload
@@ -223,6 +261,18 @@ def distillation_kl(i):
 
     rows = i.batch(2048)
     return fn, (i.normal(rows, 32000), i.normal(rows, 32000))
+
+
+@workload
+def weighted_log_probabilities_with_grad(i):
+    def fn(logits, chosen, weights):
+        def loss(x):
+            return (x.float().log_softmax(-1).gather(-1, chosen) * weights).sum()
+
+        return torch.func.grad_and_value(loss)(logits)
+
+    rows = i.batch(2048)
+    return fn, (i.normal(rows, 32000), i.below(32000, rows, 1), i.positive(rows, 1))
 
 
 @workload

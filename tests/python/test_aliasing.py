@@ -132,3 +132,8 @@ def test_two_outputs_with_the_same_bits_share_memory(device):
     floats, integers = compiled(torch.ones(5, device=device))
     integers.zero_()
     assert floats.tolist() == [0] * 5
+
+
+def test_parts_of_a_view_of_bits_are_generated(device):
+    assert_matches_eager(lambda x: (x * 2).view(torch.int32).chunk(2), torch.randn(4, 6, device=device))
+    assert fuser.programs()[0].kernels

@@ -73,6 +73,7 @@ WITH_GRADIENTS = {
     "softmax": lambda x: (x.softmax(-1), x.softmax(0), x.log_softmax(1), x.logsumexp(2)),
     "sums": lambda x: (x.sum(), x.sum((0, 2), keepdim=True), x.mean(), x.mean(-1), x.amax(1), x.amin((0, 1))),
     "variance": lambda x: (x.var(), x.std(1), *torch.var_mean(x, (0, 2), correction=0), *torch.std_mean(x, 0)),
+    "windows": lambda x: [op(x.view(3, 2, 2, 2, 3), (2, 4)) for op in (torch.sum, torch.mean, torch.amax, torch.amin)],
     "vector_norm": lambda x: [x.norm(), *(torch.linalg.vector_norm(x, order, 1) for order in (1, 3, math.inf))],
     "layer_norm": lambda x, row, bias: (F.layer_norm(x, [6], row, bias), F.layer_norm(x, [4, 6])),
     "rms_norm": lambda x, row: (F.rms_norm(x, [6], row, 1e-6), F.rms_norm(x, [4, 6], eps=1e-3)),
@@ -129,6 +130,16 @@ WITH_GRADIENTS = {
         for size in RESAMPLINGS
     ],
     "bicubic": lambda image: F.interpolate(image, (4, 7), mode="bicubic"),
+    "planar_linear": lambda x: [
+        F.interpolate(planes, scale_factor=factor, mode=mode)
+        for planes, mode in ((x, "linear"), (x[None], "bilinear"), (x[None, None], "trilinear"))
+        for factor in (1, 2, 3)
+    ],
+    "one_position_in_each_row": lambda matrix, index: (
+        matrix.exp().scatter(1, index[:1].T, 2.5),
+        matrix.exp().scatter_add(0, index[:1, :4], matrix[:1]),
+        matrix.gather(1, index[:1].T),
+    ),
     "norm_and_relu": lambda image, channel, shift: F.batch_norm(
         image, shift.detach().clone(), channel.detach().clone(), channel, shift, training=True
     ).relu(),
@@ -156,6 +167,20 @@ FORWARD_ONLY = {
     "embedding": lambda matrix, index: (F.embedding(index, matrix), F.embedding(index[0, 0], matrix)),
     "gathers": lambda x, matrix, index: (matrix.gather(0, index.T), x.index_select(1, index[0])),
     "indexing": lambda x, index: (x[index], x[:, index - 2], x[index, index[0] - 3], x[index, :, index + 1]),
+    "indices_with_axes_of_their_own": lambda x, index: (
+        x[:, index[0, :, None] - 1, index[1] - 3],
+        x[torch.arange(3, device=x.device)[:, None], index[0] - 1],
+        x[:, :2][:, torch.arange(2, device=x.device)[:, None], index],
+        x[:1][torch.arange(1, device=x.device)[:, None], index, index + 2],
+        x[torch.arange(2, device=x.device)[:, None], index],
+    ),
+    "grid_sample": lambda image, x: F.grid_sample(image, x.view(2, 3, 6, 2), align_corners=False),
+    "logsumexp": lambda special, whole, empty, scalar: (
+        torch.stack(torch.meshgrid(special, special, indexing="ij")).logsumexp(0),
+        whole.logsumexp((0, 2), keepdim=True),
+        empty.logsumexp(0),
+        scalar.logsumexp(0),
+    ),
     "masks": lambda x, row, mask, scalar: (
         x[0].index_put([mask], scalar),
         x.index_put([mask[:3, :4]], row, accumulate=True),
@@ -177,7 +202,9 @@ FORWARD_ONLY = {
     "resampling": lambda image: (
         F.interpolate(image, scale_factor=2),
         F.interpolate(image, (5, 4), mode="bilinear"),
-        F.interpolate(image.contiguous(), (4, 7), mode="bicubic"),
+        *(F.interpolate(image.contiguous(), mode="bicubic", align_corners=True, **size) for size in RESAMPLINGS),
+        *(F.interpolate(image, mode="bicubic", **size) for size in RESAMPLINGS),
+        F.interpolate(image, scale_factor=1.1, mode="bilinear"),
     ),
     "pooled_positions": lambda special: [
         pool(

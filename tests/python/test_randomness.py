@@ -23,11 +23,14 @@ def test_distributions(device):
             x.clone().exponential_(2),
             torch.randint(-500, 500, x.shape, device=x.device),
             torch.randint_like(x, 1000),
+            torch.randint_like(x, 2**16),
+            torch.randint(-(2**31), 2**31, x.shape, device=x.device),
         )
 
     unit, wide = distributions.Uniform(0, 1), distributions.Normal(1, 2)
     laws = [unit, unit, distributions.Uniform(-2, 3), distributions.Normal(0, 1), wide, wide]
     laws += [distributions.Exponential(2), distributions.Uniform(-500, 500), distributions.Uniform(0, 1000)]
+    laws += [distributions.Uniform(0, 2**16), distributions.Uniform(-(2**31), 2**31)]
     samples = torch.stack([t.double().cpu() for t in compile_with_fuser(draw)(torch.zeros(DRAWS, device=device))])
     assert not fallbacks()
     for sample, law in zip(samples, laws, strict=True):

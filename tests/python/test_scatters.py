@@ -61,6 +61,16 @@ def test_an_index_out_of_range_is_an_error(position, device):
         put(torch.zeros(3, 4), *(torch.tensor([0, number]) for number in position))
 
 
+@pytest.mark.parametrize("position", [-1, 4])
+def test_one_position_in_each_row_is_pointwise_and_still_checked(position, device):
+    if device == "cuda":
+        pytest.skip("a failed assertion ends the process's use of the GPU, as in eager")
+    put = compile_with_fuser(lambda x, index: x.exp().scatter(1, index, 0))
+    with pytest.raises(fuser.InputError, match="out of range"):
+        put(torch.zeros(2, 4), torch.tensor([[0], [position]]))
+    assert "= scatter(" not in fuser.programs()[0].ir
+
+
 def test_a_cumulative_sum_over_lengths_that_change(device):
     compiled = compile_with_fuser(lambda x: x.cumsum(1), dynamic=True)
     for length in (5, 3000):

@@ -18,14 +18,14 @@ _ARITHMETIC = """
     deg2rad rad2deg heaviside isneginf isposinf logaddexp logaddexp2 logit logit_backward nan_to_num sinc
     special_entr special_xlog1py xlogy addr linalg_cross mvlgamma
 """
-_REDUCTIONS = "count_nonzero dist dot logsumexp nansum norm _weight_norm_interface"
+_REDUCTIONS = "count_nonzero dist dot nansum norm _weight_norm_interface"
 _LOSSES = """
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss huber_loss_backward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
 """
 _MOVEMENT = """
     channel_shuffle pixel_shuffle pixel_unshuffle roll rot90 tril triu upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
+    upsample_nearest3d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d _reshape_alias _unsafe_masked_index
     block_diag diag_embed im2col linspace logspace narrow_copy split_with_sizes_copy take grid_sampler_2d
     _unsafe_masked_index_put_accumulate

@@ -12,7 +12,7 @@ from fuser.lowering.value import Shape, Value, apply
 
 Gradients: TypeAlias = tuple[Value | None, ...]
 
-# Of the elements that a kernel sums within a row, and that are worth a sum in memory.
+# A kernel can sum no longer segment of a row, and the sums of shorter ones would take too much memory traffic.
 _SHORTEST_RUN, _LONGEST_RUN = 16, 128
 
 

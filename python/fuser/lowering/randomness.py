@@ -103,7 +103,10 @@ def normal_around(result: Result, mean: Value, std: Scalar = 1, generator: None 
 def _integers(result: Result, low: Size, high: Size) -> Value:
     if not 0 < result.builder.scalars.usual(high - low) <= 2**48:
         raise UnsupportedError("its range is empty, or too wide for a remainder to be uniform")
-    return _shifted(apply("fmod", _bits(result, 63), high - low), low)
+    count = high - low
+    if isinstance(count, int) and count.bit_count() == 1 and count <= 2**32:
+        return _shifted(apply("bitwise_and", _word(result, 2 if count <= 2**16 else 1), count - 1), low)
+    return _shifted(apply("fmod", _bits(result, 63), count), low)
 
 
 @rule_with_result(aten.randint.default, aten.randint.low)

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import torch
 
 from fuser.lowering.pointwise import power
-from fuser.lowering.rules import aten, prims, rule
+from fuser.lowering.rules import aten, formula, prims, rule
 from fuser.lowering.scalars import Scalar, UnsupportedError
-from fuser.lowering.value import Value, apply
+from fuser.lowering.value import Value, apply, where
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -75,6 +75,17 @@ def std_mean(
 ) -> tuple[Value, Value]:
     variance, mean = var_mean(x.widened(), dim, correction, keepdim)
     return apply("sqrt", variance), mean
+
+
+@formula(aten.logsumexp.default)
+def logsumexp(x: Value, dim: Dims, keepdim: bool = False) -> Value:
+    """With the reductions of a softmax, so that the two share them and a long row takes one pass."""
+    if 0 in x.shape:
+        return apply("log", reduce("sum", x, dim, keepdim))
+    largest = reduce("amax", x, dim, keepdim=True)
+    total = largest + apply("log", reduce("sum", apply("exp", x - largest), dim, keepdim=True))
+    shape = [size for axis, size in enumerate(total.shape) if keepdim or axis not in x.axes(dim)]
+    return where(apply("isinf", largest), largest, total).reshape(shape)
 
 
 @rule(aten.linalg_vector_norm)

@@ -1,18 +1,86 @@
-"""The gradients of nearest and linear interpolation. Each element gathers, axis by axis, from those that read it."""
+"""Interpolation, axis by axis. In a gradient, each element gathers from those that read it."""
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from fuser.lowering.indexing import take_along
 from fuser.lowering.pointwise import clamped
 from fuser.lowering.ranges import Ranges
-from fuser.lowering.rules import aten, formula
-from fuser.lowering.scalars import Size, UnsupportedError
+from fuser.lowering.rules import Result, aten, formula, rule_with_result
+from fuser.lowering.scalars import Size, UnsupportedError, plain
 from fuser.lowering.value import Value, apply, where
+
+_CUBIC = -0.75  # PyTorch's constant in Keys' kernel
+
+
+def _linear_taps(x: Value, axis: int, place: Value) -> list[tuple[Value, Value]]:
+    place, last = apply("maximum", place, 0), x.shape[axis] - 1
+    low = apply("minimum", place.to(torch.int32), last)
+    weight = apply("minimum", place - low.to(place.dtype), 1)
+    return [(low, 1 - weight), (apply("minimum", low + 1, last), weight)]
+
+
+def _cubic_taps(x: Value, axis: int, place: Value) -> list[tuple[Value, Value]]:
+    def near(distance: Value) -> Value:
+        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
+
+    def far(distance: Value) -> Value:
+        return ((_CUBIC * distance - 5 * _CUBIC) * distance + 8 * _CUBIC) * distance - 4 * _CUBIC
+
+    low = apply("floor", place)
+    past = place - low
+    weights = [far(past + 1), near(past), near(1 - past), far(2 - past)]
+    return [(clamped(low.to(torch.int32) + (tap - 1), 0, x.shape[axis] - 1), weights[tap]) for tap in range(4)]
+
+
+def _with_neighbours(x: Value, factor: int) -> Value:
+    """Linear upsampling of the last axis by a whole factor. As shifted views, its elements are loaded in vectors."""
+    axis, size = x.rank - 1, x.shape[-1]
+    own = x.builder.arange(size)
+    before = where(own > 0, x.pad_along(axis, 1, -1), x).unsqueeze(x.rank)
+    after = where(own < size - 1, x.pad_along(axis, -1, 1), x).unsqueeze(x.rank)
+    offset = (x.builder.arange(factor).to(x.dtype) + 0.5) * (1 / factor) - 0.5
+    weight = apply("abs", offset)
+    mixed = x.unsqueeze(x.rank) * (1 - weight) + where(offset < 0, before, after) * weight
+    return mixed.reshape(x.resized(axis, size * factor))
+
+
+def _interpolated(
+    taps: Callable[[Value, int, Value], list[tuple[Value, Value]]],
+    result: Result,
+    x: Value,
+    _: Any,
+    align_corners: bool,
+    *factors: Any,
+) -> Value:
+    if not result.dtype.is_floating_point or not all(isinstance(factor, float | int | None) for factor in factors):
+        raise UnsupportedError("it interpolates integers, or by a symbolic factor")
+    if x.shape == result.shape:
+        return x
+    x, builder = x.widened(), result.builder
+    for axis, factor in zip(range(2, x.rank), (*factors, None, None, None), strict=False):
+        size, count = x.shape[axis], result.shape[axis]
+        times = plain(sympy.sympify(count) / size)
+        is_whole = isinstance(times, int) and factor in (None, times) and not align_corners
+        if is_whole and times == 1:
+            continue
+        if is_whole and taps is _linear_taps and axis == x.rank - 1 and result.example.is_contiguous():
+            x = _with_neighbours(x, int(times))
+            continue
+        ends, offset = (1, 0) if align_corners else (0, 0.5)
+        step = builder.full((), size - ends, x.dtype) / apply("maximum", builder.full((), count - ends, x.dtype), 1)
+        place = (builder.arange(count).to(x.dtype) + offset) * (step if align_corners or not factor else 1 / factor)
+        terms = [
+            take_along(x, axis, index) * weight.along(axis, x.rank) for index, weight in taps(x, axis, place - offset)
+        ]
+        x = functools.reduce(operator.add, terms)
+    return x
 
 
 def _gathered(grad: Value, axis: int, start: Value, width: int, weight: Callable[[Value], Value]) -> Value:
@@ -71,6 +139,10 @@ def _register_ranks() -> None:
         formula(getattr(aten, f"upsample_nearest{rank}d_backward"))(functools.partial(_nearest, 0))
         formula(getattr(aten, f"_upsample_nearest_exact{rank}d_backward"))(functools.partial(_nearest, 0.5))
         formula(getattr(aten, f"upsample_{linear}{rank}d_backward"))(_linear)
+        rule_with_result(getattr(aten, f"upsample_{linear}{rank}d").default)(
+            functools.partial(_interpolated, _linear_taps)
+        )
+    rule_with_result(aten.upsample_bicubic2d.default)(functools.partial(_interpolated, _cubic_taps))
 
 
 _register_ranks()

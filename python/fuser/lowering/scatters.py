@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fuser.lowering.indexing import flattened
+from fuser.lowering.indexing import flattened, from_start
 from fuser.lowering.pointwise import broadcast, scaled
 from fuser.lowering.rules import IN_PLACE_RULES, Result, Rule, aten, rule, rule_with_result
 from fuser.lowering.scalars import Scalar, Size, UnsupportedError
@@ -53,7 +53,12 @@ def _scatter_elements(x: Value, dim: int, index: Value, source: Operand, adds: b
         for axis, size in enumerate(index.shape):
             source = source if source.shape[axis] == size else source.narrow(axis, 0, size)
     source = broadcast(x.builder, source, index.shape, x.dtype)
-    return _scatter(x.reshape(x.shape or [1]), x.axis(dim), index, source, adds).reshape(x.shape)
+    axis = x.axis(dim)
+    if x.rank > 1 and index.shape == x.resized(axis, 1) and x.shape[axis] != 0 and not x.is_in_memory:
+        # With one position in each row it is pointwise, and fuses with its readers. The gather checks the positions.
+        own = x.builder.arange(x.shape[axis]).along(axis, x.rank)
+        return where(own.eq(own.expand(x.shape).gather(axis, index)), x + source if adds else source, x)
+    return _scatter(x.reshape(x.shape or [1]), axis, index, source, adds).reshape(x.shape)
 
 
 @rule(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
@@ -92,7 +97,7 @@ def index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
 
 @rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(x: Value, dim: int, index: Value, fill: Operand) -> Value:
-    index = where(index < 0, index + (x.shape[dim] if x.rank else 1), index)
+    index = from_start(index, x.shape[dim] if x.rank else 1)
     return _put_slices(x, dim, index, broadcast(x.builder, fill, [1], x.dtype), adds=False)
 
 

@@ -67,6 +67,11 @@ class Value:
             value = value.operands[0]
         return value
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether it is there, whatever kernels fuse."""
+        return self.base.op in ("input", "extern", "result")
+
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("sub"), _reflected("sub")
     __mul__, __rmul__ = _forward("mul"), _reflected("mul")

@@ -92,11 +92,13 @@ def repeat_nearest_pixels(graph: Graph) -> None:
 
 
 def keep_interpolation_whole(graph: Graph) -> None:
-    """Otherwise PyTorch takes it apart above autograd, and its gradient is several scatters."""
+    """Otherwise PyTorch takes it apart above autograd, into a gather for each corner and a scatter for its gradient."""
     for node in calls(graph, torch.nn.functional.interpolate):
-        tensors = (node, *node.all_input_nodes)
-        if len(tensors) != 2 or example_of(node) is None or not example_of(node).requires_grad:
+        tensors, result = (node, *node.all_input_nodes), example_of(node)
+        if len(tensors) != 2 or result is None or not result.is_floating_point():
             continue
         # PyTorch's own kernels take no symbolic sizes, and there is no rule for the gradient of bicubic.
-        if all(map(is_static, tensors)) and "bicubic" not in (*node.args, *node.kwargs.values()):
+        if all(map(is_static, tensors)) and not (
+            result.requires_grad and "bicubic" in (*node.args, *node.kwargs.values())
+        ):
             replace(node, add_call(node, _interpolate, *node.args, **node.kwargs))
