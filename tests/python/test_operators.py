@@ -95,7 +95,8 @@ WITH_GRADIENTS = {
     "avg_pool": lambda image, x: (F.avg_pool2d(image, 2), F.avg_pool2d(x, 3, 2, 1, True, count_include_pad=False)),
     "large_pool": lambda image, x: (F.max_pool2d(image, 8, 3, 4), F.avg_pool2d(x, 8, 1, 4, divisor_override=3)),
     "adaptive_pool": lambda image: [F.adaptive_avg_pool2d(image, size) for size in (1, (1, 5), (2, 3), 7)],
-    "borders": lambda x: [F.pad(x, (2, 3, -1, 2), mode=mode) for mode in ("reflect", "replicate")],
+    "borders": lambda x: [F.pad(x, (2, 3, -1, 2), mode=mode) for mode in ("reflect", "replicate", "circular")],
+    "circular": lambda x, image: [F.pad(x, (0, 6), "circular"), F.pad(image, (2, 0, 1, 3), "circular")],
     "embedding_rows": lambda x, index: [
         F.embedding(index * 3, table, padding, scale_grad_by_freq=scale)
         for table in (x.view(12, 6).repeat(500, 1), x.view(8, 9))

@@ -115,3 +115,8 @@ def test_enlarging_by_powers_of_two_repeats_pixels(settings, repeats, layout, de
     x = torch.randn(2, 8, 5, 6, device=device).contiguous(memory_format=layout)
     assert_matches_eager(lambda x: F.interpolate(x, **settings), x, **unfused(device))
     assert ("gather" not in fuser.programs()[0].ir) == repeats
+
+
+def test_a_circular_pad_is_a_cat(device):
+    assert_matches_eager(lambda x: F.pad(x, (1, 2), "circular"), torch.randn(2, 3, 5, device=device), **unfused(device))
+    assert "= cat(" in fuser.programs()[0].ir

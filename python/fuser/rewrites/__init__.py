@@ -8,6 +8,7 @@ from fuser.rewrites.images import (
     keep_interpolation_whole,
     multiply_patches,
     repeat_nearest_pixels,
+    wrap_circular_pads,
 )
 from fuser.rewrites.projections import merge_projections
 
@@ -19,4 +20,5 @@ def rewrite(module: GraphModule) -> None:
     keep_interpolation_channels_last(module.graph)
     repeat_nearest_pixels(module.graph)
     keep_interpolation_whole(module.graph)
+    wrap_circular_pads(module.graph)
     module.recompile()

@@ -1,4 +1,4 @@
-"""Convolutions that are matrix products, and interpolation."""
+"""Convolutions that are matrix products, interpolation, and circular pads."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from fuser.rewrites.traced import add_call, example_of, is_plain, is_static, nam
 
 _CONVOLUTION = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
 _INTERPOLATION = {"input": None, "size": None, "scale_factor": None, "mode": "nearest"}
+_PAD = {"input": None, "pad": None, "mode": "constant"}
 _EXACT_FACTORS = (1, 2, 4, 8, 16, 32)
 # With other counts of channels, cuDNN pads the images and has only slow kernels.
 _ALIGNED_CHANNELS = 8
@@ -102,3 +103,17 @@ def keep_interpolation_whole(graph: Graph) -> None:
             result.requires_grad and "bicubic" in (*node.args, *node.kwargs.values())
         ):
             replace(node, add_call(node, _interpolate, *node.args, **node.kwargs))
+
+
+def _wrapped(x: torch.Tensor, amounts: list[int]) -> torch.Tensor:
+    for back, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), start=1):
+        x = torch.cat((x.narrow(-back, x.size(-back) - low, low), x, x.narrow(-back, 0, high)), -back)
+    return x.contiguous()
+
+
+def wrap_circular_pads(graph: Graph) -> None:
+    """PyTorch assigns each border from the result so far, and every such step doubles the reads of the one before."""
+    for node in (*calls(graph, torch.nn.functional.pad), *calls(graph, torch._C._nn.pad)):
+        x, amounts, mode, *_ = named_arguments(node, _PAD).values()
+        if mode == "circular" and is_plain(x) and len(node.all_input_nodes) == 1 and min(amounts) >= 0:
+            replace(node, add_call(node, _wrapped, x, amounts))
