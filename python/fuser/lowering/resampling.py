@@ -17,6 +17,7 @@ from fuser.lowering.scalars import Size, UnsupportedError, plain
 from fuser.lowering.value import Value, apply, where
 
 _CUBIC = -0.75  # PyTorch's constant in Keys' kernel
+_MOST_SLICES = 4  # of a gradient along one axis
 
 
 def _linear_taps(x: Value, axis: int, place: Value) -> list[tuple[Value, Value]]:
@@ -118,9 +119,26 @@ def _nearest(offset: float, grad: Value, _: Any, sizes: Sequence[Size], *factors
     return grad
 
 
+def _from_neighbours(grad: Value, axis: int, size: int, factor: int) -> Value:
+    """The gradient of linear upsampling by a whole factor, as a sum of shifted views."""
+    cells = grad.reshape((*grad.shape[:axis], size, factor, *grad.shape[axis + 1 :]))
+    own, terms = grad.builder.arange(size).along(axis, grad.rank), []
+    for phase in range(factor):
+        part = cells.narrow(axis + 1, phase, 1).reshape(grad.resized(axis, size))
+        offset = (phase + 0.5) / factor - 0.5
+        shift, edge = (1, size - 1) if offset > 0 else (-1, 0)
+        terms.append(part * (own.eq(edge).to(grad.dtype) * abs(offset) + (1 - abs(offset))))
+        if offset != 0:
+            terms.append(part.pad_along(axis, shift, -shift) * abs(offset))
+    return functools.reduce(operator.add, terms)
+
+
 def _linear(grad: Value, _: Any, sizes: Sequence[Size], align_corners: bool, *factors: Any) -> Value:
     offset = 0 if align_corners else 0.5
     for axis, size, count, step in _axes(sizes, grad, factors):
+        if not align_corners and count % size == 0 and step == size / count and count <= _MOST_SLICES * size:
+            grad = _from_neighbours(grad, axis, size, count // size)
+            continue
         if align_corners:
             step = (size - 1) / max(count - 1, 1)
         own = grad.builder.arange(size).to(grad.dtype)
