@@ -123,9 +123,10 @@ class Lowering {
                                       .buffer = number});
   }
 
-  // The element that `where` names, in a node that is no view, with no more of a mask than it needs.
-  std::pair<NodeId, Place> behind_views(NodeId id, Place where) {
-    while (graph_[id].kind() == OpKind::kView && (graph_.is_view(id) || is_member(id))) {
+  // The element that `where` names, behind views, with no more of a mask than it needs to stay inside that node.
+  std::pair<NodeId, Place> behind_views(NodeId id, Place where, bool passes_slices = true) {
+    while (graph_[id].kind() == OpKind::kView && (graph_.is_view(id) || is_member(id)) &&
+           (passes_slices || graph_[id].op != Op::kSlice)) {
       where = place(body_.algebra.through_view(graph_, graph_[id], where->first), where->second);
       id = graph_[id].operands[0];
     }
@@ -312,7 +313,8 @@ class Lowering {
     const int dim = dim_of(node, node.type.rank());
     const Extent extent = graph_[node.operands[0]].type.shape[dim];
     const ValueId index = at(node.operands[1], where, id);
-    const ValueId mask = behind_views(node.operands[1], where).second->second;
+    // What a slice leaves out may be safe to load, and yet no valid index.
+    const ValueId mask = behind_views(node.operands[1], where, /*passes_slices=*/false).second->second;
     const auto [entry, is_new] = checked_.try_emplace(std::tuple(index, mask, extent));
     if (is_new) {
       const ValueId checked = body_.add({.kind = Kind::kChecked,
@@ -391,12 +393,17 @@ class Lowering {
     reduction.terms = static_cast<int>(ceil_div(elements.hint(), points.hint()).hint());
     assume_at_most(points * (reduction.terms - 1) + 1, elements);
     assume_at_most(elements, points * reduction.terms);
+    auto mask_for = [&](ValueId mask, const Index& number) {
+      const auto inside = places_.within(mask, number, elements);
+      expect(inside.has_value(), "each term has some elements");
+      return inside.value_or(kNoValue);
+    };
+    Index number;
     for (int term = 0; term < reduction.terms; ++term) {
-      const Index number = flat(anchor.reduced) + points * term;
-      reduction.mask = places_.within(kNoValue, number, elements).value_or(kNoValue);
-      const ValueId mask = places_.within(row->second, number, elements).value_or(kNoValue);
-      add_term(anchor, place(row->first, mask), places_.stand_in(number, elements), reduction);
+      number = flat(anchor.reduced) + points * term;
+      add_term(anchor, place(row->first, mask_for(row->second, number)), places_.stand_in(number, elements), reduction);
     }
+    reduction.mask = mask_for(kNoValue, number);
   }
 
   NodeId elements_of(const Anchor& reduction) const {

@@ -131,6 +131,7 @@ WITH_GRADIENTS = {
         for size in RESAMPLINGS
     ],
     "bicubic": lambda image: F.interpolate(image, (4, 7), mode="bicubic"),
+    "linear_to_the_same_size": lambda image: F.interpolate(image, scale_factor=1.1, mode="bilinear"),
     "planar_linear": lambda x: [
         F.interpolate(planes, scale_factor=factor, mode=mode)
         for planes, mode in ((x, "linear"), (x[None], "bilinear"), (x[None, None], "trilinear"))
@@ -205,7 +206,6 @@ FORWARD_ONLY = {
         F.interpolate(image, (5, 4), mode="bilinear"),
         *(F.interpolate(image.contiguous(), mode="bicubic", align_corners=True, **size) for size in RESAMPLINGS),
         *(F.interpolate(image, mode="bicubic", **size) for size in RESAMPLINGS),
-        F.interpolate(image, scale_factor=1.1, mode="bilinear"),
     ),
     "pooled_positions": lambda special: [
         pool(

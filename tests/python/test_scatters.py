@@ -61,14 +61,14 @@ def test_an_index_out_of_range_is_an_error(position, device):
         put(torch.zeros(3, 4), *(torch.tensor([0, number]) for number in position))
 
 
-@pytest.mark.parametrize("position", [-1, 4])
-def test_one_position_in_each_row_is_pointwise_and_still_checked(position, device):
+@pytest.mark.parametrize(("width", "position"), [(4, -1), (4, 4), (1, 1)])
+def test_one_position_in_each_row_is_pointwise_and_still_checked(width, position, device):
     if device == "cuda":
         pytest.skip("a failed assertion ends the process's use of the GPU, as in eager")
     put = compile_with_fuser(lambda x, index: x.exp().scatter(1, index, 0))
     with pytest.raises(fuser.InputError, match="out of range"):
-        put(torch.zeros(2, 4), torch.tensor([[0], [position]]))
-    assert "= scatter(" not in fuser.programs()[0].ir
+        put(torch.zeros(2, width), torch.tensor([[0], [position]]))
+    assert ("= scatter(" in fuser.programs()[0].ir) == (width == 1)
 
 
 def test_a_cumulative_sum_over_lengths_that_change(device):

@@ -87,6 +87,12 @@ TEST(RareGraphs, MatchTheReference) {
         "x = full(f32[5, 1], cuda:0, value=-0.0)\ns = cumsum(x, dim=1)\ny = signbit(s)\noutput(y)",
         "x = input(f16[1, 3000, 256], cuda:0, strides=[256, 0, 1])\nz = mul(x, x)\ny = cumsum(z, dim=1)\noutput(y)",
         "x = input(f32[99], cuda:0)\np = mul(x, 0.3)\nr = cast(p, f32)\ny = sub(r, 1)\noutput(y)",
+        R"(x = input(f32[10], cuda:0)
+           all = arange(i64[11], cuda:0)
+           valid = slice(all, dim=0, stop=10)
+           g = gather(x, valid, dim=0)
+           y = pad(g, low=[0], high=[1])
+           output(y))",
         R"(x = input(f32[1], cuda:0)
            i = input(i64[1], cuda:0, range=[0, 0])
            g = gather(x, i, dim=0)

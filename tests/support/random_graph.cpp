@@ -201,6 +201,13 @@ NodeId index_into(GraphDraft& draft, const Value& x, int dim) {
     TensorType column = {type.dtype, Extents(type.rank(), 1)};
     column.shape[dim] = type.shape[dim];
     index = draft.add("expand({}, shape={})", draft.name(draft.input(column, x.device, range)), list_text(type.shape));
+  } else if (draft.percent(25)) {
+    // Beside it in memory lies what is out of range.
+    const Extents amounts(type.rank(), 1);
+    const NodeId valid = draft.input(type, x.device, range);
+    index = draft.add("pad({0}, low={1}, high={1}, value=-100)", draft.name(valid), list_text(amounts));
+    for (int each = 0; each < type.rank(); ++each)
+      index = draft.add("slice({}, dim={}, start=1, stop=-1)", draft.name(index), each);
   } else {
     index = draft.input(type, x.device, range);
   }

@@ -104,5 +104,7 @@ def index_by_tensors(x: Value, indices: Sequence[Value | None]) -> Value:
     shared = 0
     while is_plain and shared < min(rank, len(given) - 1) and _counts_through(listed, shared, x.shape[first + shared]):
         shared += 1
-    _, axis, flat, index = flattened(x, [None] * (first + shared) + listed[shared:] if shared else indices)
+    if shared:
+        indices = [None] * (first + shared) + listed[shared:]
+    _, axis, flat, index = flattened(x, indices)
     return take_along(flat, axis, index, shared)

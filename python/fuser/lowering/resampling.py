@@ -134,6 +134,8 @@ def _from_neighbours(grad: Value, axis: int, size: int, factor: int) -> Value:
 
 
 def _linear(grad: Value, _: Any, sizes: Sequence[Size], align_corners: bool, *factors: Any) -> Value:
+    if grad.shape == tuple(sizes):
+        return grad
     offset = 0 if align_corners else 0.5
     for axis, size, count, step in _axes(sizes, grad, factors):
         if not align_corners and count % size == 0 and step == size / count and count <= _MOST_SLICES * size:

@@ -54,7 +54,7 @@ def _scatter_elements(x: Value, dim: int, index: Value, source: Operand, adds: b
             source = source if source.shape[axis] == size else source.narrow(axis, 0, size)
     source = broadcast(x.builder, source, index.shape, x.dtype)
     axis = x.axis(dim)
-    if x.rank > 1 and index.shape == x.resized(axis, 1) and x.shape[axis] != 0 and not x.is_in_memory:
+    if x.rank > 1 and index.shape == x.resized(axis, 1) and x.shape[axis] not in (0, 1) and not x.is_in_memory:
         # With one position in each row it is pointwise, and fuses with its readers. The gather checks the positions.
         own = x.builder.arange(x.shape[axis]).along(axis, x.rank)
         return where(own.eq(own.expand(x.shape).gather(axis, index)), x + source if adds else source, x)
