@@ -60,6 +60,18 @@ struct Cone {
   Pair pair;
 };
 
+// The time of the nodes with a kernel for each, which reads two tensors like the one that it writes.
+double apart_us(const Groups& groups, std::span<const NodeId> nodes) {
+  double total = 0;
+  for (NodeId node : nodes) {
+    const Traits& traits = groups.traits(node);
+    const auto elements = static_cast<double>(traits.elements);
+    total += kLaunchUs + memory_us(3 * elements * traits.element_bytes, groups.context().gpu) +
+             arithmetic_us(elements * info(groups.graph()[node].op).cost, groups.context().gpu);
+  }
+  return total;
+}
+
 // As many of the cones as the kernel seems to have room for.
 std::optional<Recomputation> take_in_cones(const Groups& groups, GroupId id, std::span<const Cone> cones) {
   const Group& group = groups[id];
@@ -76,8 +88,11 @@ std::optional<Recomputation> take_in_cones(const Groups& groups, GroupId id, std
     nodes.insert(nodes.end(), cone.nodes.begin(), cone.nodes.end());
     pairs.push_back(cone.pair);
   }
+  // A cone's saving counts on the whole GPU, and a scan down a few columns has only a few blocks.
+  const double most_us = group.summary.predicted_us + apart_us(groups, nodes);
   auto recomputation = pairs.empty() ? std::nullopt : take_in(groups, id, std::move(nodes));
-  if (recomputation) recomputation->pairs = std::move(pairs);
+  if (!recomputation || recomputation->summary.predicted_us > most_us) return std::nullopt;
+  recomputation->pairs = std::move(pairs);
   return recomputation;
 }
 

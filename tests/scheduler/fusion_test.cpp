@@ -62,6 +62,16 @@ TEST(Fusion, AReductionOverWindowsIsPointwiseWork) {
   EXPECT_EQ(passes("[3]"), 1);
 }
 
+TEST(Fusion, AKernelOfFewBlocksDoesNotRecomputeCostlyValues) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(f32[6803, 8], cuda:0)
+    y = atanh(x)
+    rest = slice(y, dim=1, start=1)
+    z = cumsum(rest, dim=0)
+    output(y, z))");
+  EXPECT_THAT(kernels_of(schedule), ElementsAre("y", EndsWith("z")));
+}
+
 TEST(Fusion, AMaskThatNearlyAlwaysHoldsIsNotTestedWhereTheLoadIsSafe) {
   auto is_masked = [](int length) {
     const Schedule schedule = schedule_from(
