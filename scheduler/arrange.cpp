@@ -355,8 +355,11 @@ class Arranger {
     for (size_t id = 0; id < phases.size(); ++id) {
       const Value& value = body_.values[id];
       for (ValueId needed : body_.needs(value)) phases[id] = std::max(phases[id], phases[needed]);
-      if (value.kind != Value::Kind::kReduce && value.kind != Value::Kind::kScan) continue;
+      if (value.kind != Value::Kind::kReduce && value.kind != Value::Kind::kScan && value.kind != Value::Kind::kSegment)
+        continue;
+      // A segment's result may have no store yet, if only a later launch needs it.
       if (result_.reduces_along) work.passes = std::max(work.passes, phases[id] + 1);
+      if (value.kind == Value::Kind::kSegment) continue;
       const int words = value.keeper == kNoValue ? value.state.words() : 0;
       if (value.kind == Value::Kind::kScan) {
         work.scan_words += words;

@@ -175,6 +175,7 @@ class StageBinder {
       const bool once = (store.axes & columns_) == 0;
       // What is updated in place must stay as it was for every pass that loads it.
       const int phase = std::max(stage_.phases[store.value], body.buffers[store.buffer].read ? last_phase : 0);
+      expect(once || phase <= last_phase, "each store has a pass");
       stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask, false), once, phase});
     }
     body.stores = std::vector<Store>();

@@ -93,6 +93,14 @@ TEST(RareGraphs, MatchTheReference) {
            g = gather(x, valid, dim=0)
            y = pad(g, low=[0], high=[1])
            output(y))",
+        R"(x = input(f32[128, 32], cuda:0)
+           all = sum(x)
+           scaled = mul(x, all)
+           along = mean(scaled, dims=[1], keepdim=true)
+           centred = sub(scaled, along)
+           across = sum(centred, dims=[0])
+           y = sub(centred, across)
+           output(y))",
         R"(x = input(f32[1], cuda:0)
            i = input(i64[1], cuda:0, range=[0, 0])
            g = gather(x, i, dim=0)
