@@ -105,7 +105,7 @@ class Rounds {
     groups_.index_spine(order_);
     const bool must_pack = round() == options_.rounds - 1;
     refits_ = false;
-    std::vector<Pair> candidates = evaluate_pairs(list_pairs(groups_, order_), must_pack);
+    std::vector<Pair> candidates = evaluate_pairs(must_pack);
     // Refitted statistics can join nothing else, so they wait until nothing else is left.
     if (candidates.empty() && !must_pack) candidates = evaluate_refits();
     tell(&Observer::rejected, result_.refusals);
@@ -118,8 +118,9 @@ class Rounds {
     tell(&Observer::listed, std::span<const Pair>());
   }
 
-  std::vector<Pair> evaluate_pairs(std::vector<Pair> pairs, bool out_of_rounds) {
+  std::vector<Pair> evaluate_pairs(bool out_of_rounds) {
     std::vector<Pair> candidates;
+    std::vector<Pair> pairs = list_pairs(groups_, order_);
     candidates.reserve(pairs.size());
     result_.refusals.clear();
     result_.refusals.reserve(pairs.size());
@@ -137,7 +138,7 @@ class Rounds {
     return candidates;
   }
 
-  // As `evaluate`, but in a round of refits a pair whose spaces do not match has a second chance.
+  // In a round of refits, a pair whose spaces do not match has a second chance.
   std::variant<Fusion, Rejection> reconsider(const Pair& pair, const Rejection& rejection) {
     const bool mismatch = rejection.reason == Reason::kIndexMismatch || rejection.reason == Reason::kShapeMismatch;
     if (!refits_ || !mismatch) return rejection;

@@ -113,7 +113,7 @@ def _wrapped(x: torch.Tensor, amounts: list[int]) -> torch.Tensor:
 
 def wrap_circular_pads(graph: Graph) -> None:
     """PyTorch assigns each border from the result so far, and every such step doubles the reads of the one before."""
-    for node in (*calls(graph, torch.nn.functional.pad), *calls(graph, torch._C._nn.pad)):
+    for node in calls(graph, torch.nn.functional.pad, torch._C._nn.pad):
         x, amounts, mode, *_ = named_arguments(node, _PAD).values()
         if mode == "circular" and is_plain(x) and len(node.all_input_nodes) == 1 and min(amounts) >= 0:
             replace(node, add_call(node, _wrapped, x, amounts))
