@@ -89,6 +89,7 @@ class Call final : public Caller {
       layouts.insert(layouts.end(), found.sizes.begin(), found.sizes.end());
       layouts.insert(layouts.end(), found.strides.begin(), found.strides.end());
       layouts.push_back(addresses[position] % static_cast<int64_t>(kAlignment));
+      if (inputs_[input].dtype == DType::kOpaque) layouts.push_back(nb::cast<bool>(tensor.attr("is_conj")()) ? 1 : 0);
     }
     return nb::make_tuple(nb::bytes(layouts.data(), layouts.size() * sizeof(int64_t)), tuple_of(addresses));
   }

@@ -12,6 +12,7 @@ from fuser import _core, aot, nvrtc
 from fuser.garbage import without_garbage_collection
 from fuser.inputs import Input
 from fuser.lowering import Placement, Settings, UnsupportedError, decompositions, operators_in, partition, translate
+from fuser.lowering.complex_parts import split_complex
 from fuser.lowering.layouts import as_traced, choose_layouts
 from fuser.lowering.library import leaves
 from fuser.program import Program, Setup, forget_programs
@@ -120,6 +121,7 @@ class Compilation:
         return _or_else(wrapped, self._module) if self._has_stores else wrapped
 
     def _inference(self, module: torch.fx.GraphModule, _: Any) -> Compiled:
+        split_complex(module.graph)
         choose_layouts(module.graph)
         plain = aot.has_plain_arguments(module, len(self._names))
         function, calls_pytorch = self._compile(module, aot.returned_arguments() if plain else {})

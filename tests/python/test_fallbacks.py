@@ -79,10 +79,10 @@ def test_a_custom_operator_that_mutates(device):
 
 def test_complex_tensors_pass_between_pytorchs_operators(device):
     def fn(x, rotation):
-        return torch.view_as_real(torch.view_as_complex(x * 2) * rotation) + 1
+        return torch.view_as_real(torch.view_as_complex(x * 2) / rotation) + 1
 
     args = torch.randn(5, 2, device=device), torch.randn(5, dtype=torch.complex64, device=device)
-    operators = ["aten.view_as_complex.default", "aten.mul.Tensor", "aten.view_as_real.default"]
+    operators = ["aten.view_as_complex.default", "aten.div.Tensor", "aten.view_as_real.default"]
     assert_matches_eager(fn, *args, falls_back=operators)
     assert len(gpu_kernels(fuser.programs()[0])) == 2
 

@@ -339,3 +339,13 @@ def test_a_reset_frees_the_recordings(device):
     assert recordings() > before
     torch.compiler.reset()
     assert recordings() == before
+
+
+def test_a_complex_input_may_move(device, counts):
+    def fn(x, z):
+        return torch.view_as_real(torch.view_as_complex(x) * z)
+
+    compiled, x = replayed(fn), torch.randn(8, 2, device=device)
+    for z in [torch.randn(8, dtype=torch.complex64, device=device) for _ in range(5)]:
+        torch.testing.assert_close(compiled(x, z), fn(x, z))
+    assert counts["replays"] > 2

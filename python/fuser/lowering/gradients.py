@@ -8,7 +8,7 @@ import torch
 from torch.fx import Graph, Node
 
 from fuser.lowering.library import storage_of
-from fuser.lowering.nodes import add_call, calls, returned_memory, same, source_of
+from fuser.lowering.nodes import add_call, calls, replace_in_memory, returned_memory, same, source_of
 from fuser.lowering.rules import aten
 
 _MAX_POOL_BACKWARD: dict[Any, int] = {
@@ -33,11 +33,6 @@ def rewrite_gradients(joint: Graph) -> None:
     for node in calls(joint, aten._to_copy.default):
         if node.meta.get("partitioner_tag") == "is_backward" and storage_of(node.meta["val"]) in returned:
             _multiply_into_float32(node)
-
-
-def _replace(old: Node, new: Node) -> None:
-    new.meta["val"] = old.meta["val"]  # in whose memory the views lie
-    old.replace_all_uses_with(new)
 
 
 def _converted(place: Node, node: Node, dtype: torch.dtype) -> Node:
@@ -84,7 +79,7 @@ def _accumulate_in_tied_gradient(backward: Node) -> None:
     others = [node for node in total.all_input_nodes if node is not backward]
     kinds = [(val.dtype, val.shape, val.stride()) for val in (node.meta["val"] for node in (backward, *others))]
     if others and same(*kinds) and backward.meta["val"].itemsize >= 4:
-        _replace(total, add_call(total, aten.index_put.default, others[0], [index], grad, True))
+        replace_in_memory(total, add_call(total, aten.index_put.default, others[0], [index], grad, True))
 
 
 def _multiply_into_float32(cast: Node) -> None:
@@ -96,4 +91,4 @@ def _multiply_into_float32(cast: Node) -> None:
     is_widening = narrow.dtype in (torch.float16, torch.bfloat16) and wide.dtype == torch.float32
     if is_widening and narrow.is_cuda and narrow.device == wide.device and same(narrow.stride(), wide.stride()):
         # In the product's own place, so that its operands are freed as early.
-        _replace(cast, add_call(product, aten.mm.dtype, *product.args, torch.float32))
+        replace_in_memory(cast, add_call(product, aten.mm.dtype, *product.args, torch.float32))

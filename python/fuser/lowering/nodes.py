@@ -31,6 +31,12 @@ def add_call(place: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     return node
 
 
+def replace_in_memory(old: Node, new: Node) -> None:
+    """`new` also takes over the fake tensor, in whose memory the views lie."""
+    new.meta["val"] = old.meta["val"]
+    old.replace_all_uses_with(new)
+
+
 def source_of(node: Node) -> Node:
     """Looks through the views that change nothing, and through a transpose of a transpose."""
     while node.target in (aten.alias.default, aten.detach.default):

@@ -9,6 +9,7 @@ from unittest import mock
 from torch._functorch import config, partitioners
 from torch.fx import GraphModule
 
+from fuser.lowering.complex_parts import split_complex
 from fuser.lowering.gradients import rewrite_gradients
 from fuser.lowering.layouts import choose_layouts
 from fuser.lowering.nodes import calls, merge_duplicates
@@ -22,7 +23,7 @@ def _operator_types() -> partitioners.OpTypes:
     usual = partitioners.get_default_op_list()
     generated = {overload.overloadpacket for overload in RULES}
     cheap = {overload.overloadpacket for overload, rule in RULES.items() if rule.is_view}
-    cheap |= {aten.constant_pad_nd, aten.embedding}
+    cheap |= {aten.constant_pad_nd, aten.embedding, aten.view_as_real}
     return replace(
         usual,
         fusible_ops=usual.fusible_ops | generated,
@@ -34,6 +35,7 @@ def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tupl
     if calls(joint.graph, aten._unique.default):
         # Traced in the gradient of index_fill, its result gets a fixed size.
         raise UnsupportedError("the number of unique elements depends on data")
+    split_complex(joint.graph)
     merge_duplicates(joint.graph)
     rewrite_gradients(joint.graph)
     choose_layouts(joint.graph)

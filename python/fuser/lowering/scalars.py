@@ -137,6 +137,10 @@ class Scalars:
         """Where a call finds a float as a tensor on the host."""
         return self._extra(f"torch.scalar_tensor({self._code(expression)}, dtype=torch.float64, device='cpu')")
 
+    def pairs_source(self, argument: int) -> int:
+        """Where a call finds a complex argument as a real tensor. Nothing guards a gradient's conjugate bit."""
+        return self._extra(f"torch.view_as_real(a[{argument}].resolve_conj())")
+
     def extra_position(self, source: int) -> int:
         """A source's position among the extras, to which an argument is first added."""
         return (self._extra(f"a[{source}]") if source < self._argument_count else source) - self._argument_count

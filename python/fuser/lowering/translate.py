@@ -71,6 +71,7 @@ class _Translator:
         self.stored: set[Value] = set()
         self.opaque_inputs: dict[int, torch.Tensor] = {}
         # Views that PyTorch makes for us. The runtime may copy one to align it, and then it no longer is a view.
+        # It never copies an opaque tensor.
         self.loose_views: set[Value] = set()
         stores = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
         self.mutated_memory = {storage_of(node.args[0].meta.get("val")) for node in stores}
@@ -103,13 +104,20 @@ class _Translator:
     def argument(self, position: int, name: str, example: Any) -> Any:
         if not isinstance(example, torch.Tensor):
             return plain(example) if isinstance(example, _NUMBERS) else Passed(position)
+        node = self.placeholders[position]
         self.builder.name = name
-        is_users = not self.is_backward or self.placeholders[position].name.startswith("primals")
+        is_users = not self.is_backward or node.name.startswith("primals")
         value = self.input(position, example, is_users)
-        if value.is_opaque and self.mutated_memory:
+        is_read = not all(user.op == "output" or self.views_argument(user) for user in node.users)
+        if value.is_opaque and is_read and self.mutated_memory:
             raise UnsupportedError(f"it writes to an input that {name} might overlap, and only PyTorch can read that")
         self.arguments[value] = position
         return value
+
+    def views_argument(self, node: Node) -> bool:
+        """Whether it views a complex argument as a real tensor that kernels can read."""
+        is_view = node.target is aten.view_as_real.default and node.all_input_nodes[0].op == "placeholder"
+        return is_view and not self.placement.why_opaque(node.meta["val"])
 
     def input(self, source: int, example: torch.Tensor, is_users: bool = True) -> Value:
         device = self.placement.device_of(example, is_input=is_users)
@@ -144,6 +152,9 @@ class _Translator:
             return args[0][args[1]]
         if node.target is aten.copy_.default:
             return self.store(*args[:2])
+        if self.views_argument(node):
+            self.builder.name = f"{args[0].name}_pairs"
+            return self.input(self.builder.scalars.pairs_source(self.arguments[args[0]]), example_of(node))
         if node.target is aten._assert_tensor_metadata.default:
             return None
         if isinstance(example, SYMBOLIC) or (isinstance(example, _NUMBERS) and _is_arithmetic(node.target)):
@@ -205,13 +216,14 @@ class _Translator:
             self.require_eager_memory(call.operands[0].base)
         read_memory = {storage_of(operand.example) for operand in call.operands} - {None}
         shared_memory = read_memory.intersection(map(storage_of, leaves(example)))
+        reads_opaque = all(operand.is_opaque and operand not in self.loose_views for operand in call.operands)
         attributes = {"target": quoted(operator_name(node)), "arguments": call.arguments_text()}
 
         def produce(op: str, operands: list[Value], key: str, example: torch.Tensor, name: str, **more: Any) -> Value:
             dtype, shape = self.type_of(example)
             more |= {key: self.builder.type_text(dtype, shape), "device": self.placement.device_of(example)}
             value = self.describe(self.builder.add(op, operands, shape, **more), example, name)
-            if storage_of(example) in shared_memory:
+            if storage_of(example) in shared_memory and not (value.is_opaque and reads_opaque):
                 self.loose_views.add(value)
             return value
 

@@ -23,6 +23,7 @@ def alias(_: Result, x: Value) -> Value:
 
 @view_rule(
     aten.view.default,
+    aten.reshape.default,
     aten._unsafe_view,
     aten.squeeze,
     aten.unsqueeze,
