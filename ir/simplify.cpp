@@ -44,11 +44,13 @@ struct Speller {
   }
 };
 
-Words spell(Op op, const Operands& operands, const Attributes& attributes) {
-  Words words = {static_cast<int64_t>(op)};
+Words spell(const Node& node, const Operands& operands) {
+  Words words = {static_cast<int64_t>(node.op)};
   Speller speller{words};
   speller(operands);
-  for (const auto& [key, value] : attributes.entries()) {
+  speller(node.layout.strides);
+  for (const auto& [key, value] : node.attributes.entries()) {
+    if (key == Key::kStrides) continue;  // whether given or not, they are those of the layout
     words.push_back(static_cast<int64_t>(key));
     speller(value);
   }
@@ -200,10 +202,10 @@ class Simplifier {
 
   // Where the node that does the same is noted; kNoNode so far if there is none.
   NodeId& twin_of(const Node& old, const Operands& operands) {
-    const Words words = spell(old.op, operands, old.attributes);
+    const Words words = spell(old, operands);
     for (size_t key = absl::Hash<Words>()(words);; ++key) {
       NodeId& twin = seen_.try_emplace(key, kNoNode).first->second;
-      if (twin == kNoNode || words == spell(new_[twin].op, new_[twin].operands, new_[twin].attributes)) return twin;
+      if (twin == kNoNode || words == spell(new_[twin], new_[twin].operands)) return twin;
     }
   }
 

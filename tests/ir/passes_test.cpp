@@ -154,6 +154,17 @@ output(y)
 )");
 }
 
+TEST(Simplify, ARepeatIsOneWithTheSameLayoutHoweverThatIsWritten) {
+  const Graph graph = simplify(parse_graph(R"(x = input(f32[4, 8], cuda:0)
+a = sin(x)
+same = sin(x, strides=[8, 1])
+turned = sin(x, strides=[1, 4])
+y = fma(a, same, turned)
+output(y))"));
+  EXPECT_FALSE(graph.find("same"));
+  EXPECT_TRUE(graph.find("turned"));
+}
+
 TEST(Simplify, SharesALibrarysOperandUnlessAnOutputCouldBeAViewOfIt) {
   const std::string calls = R"(x = input(f32[4, 8], cuda:0)
 turned = permute(x, dims=[1, 0])
