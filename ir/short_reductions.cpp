@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/index.h"
 #include "ir/inference.h"
-#include "ir/layout.h"
 
 namespace fuser {
 namespace {
@@ -13,6 +13,7 @@ constexpr int kMostElements = 4;
 constexpr int kMostOperations = 8;  // that make the operand
 constexpr int kLargestWindow = 16;
 constexpr int kWidestWindow = 7;  // a wider one has whole vectors
+constexpr int kMostMovements = 16;
 
 // The operation that joins two elements; kCopy if the reduction has none.
 Op joining(Op op) {
@@ -31,18 +32,33 @@ bool is_short(const Graph& graph, const Node& node) {
          dims_of(node, graph[node.operands[0]].type.rank()).size() == 1;
 }
 
+// Where an element comes from in memory, behind views and copies.
+int64_t source_address(const Graph& graph, NodeId id, Position position, IndexAlgebra& algebra) {
+  for (int step = 0; step < kMostMovements; ++step, id = graph[id].operands[0]) {
+    const Node& node = graph[id];
+    if (node.kind() == OpKind::kView) {
+      position = algebra.through_view(graph, node, position);
+    } else if (node.op != Op::kCopy && node.op != Op::kCast) {
+      break;
+    }
+  }
+  return dot(position, graph[id].layout.strides).constant.hint();
+}
+
 // Whether it reduces a few short runs of memory that lie apart, as pooling does.
 bool is_over_windows(const Graph& graph, const Node& node) {
   if (!unrolls_to(graph, node, kLargestWindow)) return false;
-  const Node& source = graph[node.operands[0]];
-  const Dims reduced = dims_of(node, source.type.rank());
-  const Dims order = memory_order(source.type.shape, source.layout.strides);
-  int64_t run = 1;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (std::ranges::count(reduced, *dim) == 0 && source.type.shape[*dim] != 1) break;
-    run *= source.type.shape[*dim].hint();
-  }
-  return run > 1 && run <= kWidestWindow && run < reduced_count(graph, node).hint();
+  const Extents& shape = graph[node.operands[0]].type.shape;
+  Extents window(shape.size(), 1);
+  for (int dim : dims_of(node, static_cast<int>(shape.size()))) window[dim] = shape[dim];
+  IndexAlgebra algebra;
+  std::vector<int64_t> addresses(reduced_count(graph, node).hint());
+  for (int element = 0; element < std::ssize(addresses); ++element)
+    addresses[element] = source_address(graph, node.operands[0], algebra.unflatten({element}, window), algebra);
+  std::ranges::sort(addresses);
+  const auto gap = std::ranges::adjacent_find(addresses, [](int64_t one, int64_t next) { return next != one + 1; });
+  const int64_t run = gap - addresses.begin() + 1;
+  return gap != addresses.end() && run > 1 && run <= kWidestWindow;
 }
 
 bool is_of_one_element(const Graph& graph, const Node& node) {

@@ -110,7 +110,7 @@ class Merger {
       if (first_.find_write(read.node) == nullptr) {
         read.axes = unifier_.translate(read.axes, Unifier::kSecond);
         merged.add_read(graph_, std::move(read));
-      } else if (context_.readers[read.node] == 1) {
+      } else if (context_.is_only(read)) {
         unwritten_.push_back(read.node);
         merged.written_bytes -= graph_[read.node].type.bytes();
       }

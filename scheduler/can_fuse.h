@@ -14,6 +14,9 @@ struct FusionContext {
   // For each node, the number of groups that read it from memory; an output counts as one more.
   std::span<const int> readers;
   double idle_us;  // of `gpu`
+
+  // Whether nothing else needs the value in memory.
+  bool is_only(const Read& read) const { return readers[read.node] == (read.is_counted ? 1 : 0); }
 };
 
 struct Fusion {

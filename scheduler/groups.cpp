@@ -222,6 +222,12 @@ void Groups::merge(GroupId first, GroupId second, Summary merged) {
   --alive_;
 }
 
+void Groups::write_reduction(NodeId node) {
+  if (graph_[node].kind() != OpKind::kReduction) return;
+  Summary& summary = groups_[owner(node)]->summary;
+  if (summary.find_write(node) == nullptr) summary.write_reduction(graph_, node);
+}
+
 void Groups::replace(GroupId id, std::vector<NodeId> members, Summary summary) {
   std::vector<NodeId> unread;
   auto install = [&](GroupId target, std::vector<NodeId> new_members, Summary new_summary) {
@@ -237,6 +243,7 @@ void Groups::replace(GroupId id, std::vector<NodeId> members, Summary summary) {
     --alive_;
   };
   install(id, std::move(members), std::move(summary));
+  for (const Read& read : groups_[id]->summary.reads) write_reduction(read.node);
   while (!unread.empty()) {
     const NodeId node = unread.back();
     unread.pop_back();

@@ -108,13 +108,15 @@ class Groups {
   std::optional<NodeId> between(GroupId first, GroupId second);
   // Right after `between` has found nothing for the same pair.
   void merge(GroupId first, GroupId second, Summary merged);
-  // Gives a kernel other members. What is then no longer read is no longer written, or computed.
+  // Gives a kernel other members. A reduction that is then read is written, and what is no longer read is no longer
+  // written, or computed.
   void replace(GroupId id, std::vector<NodeId> members, Summary summary);
 
  private:
   void order_effects();
   std::optional<NodeId> spine_between(GroupId first, GroupId second) const;
   bool try_move_before(GroupId first, GroupId second);
+  void write_reduction(NodeId node);
 
   const Graph& graph_;
   const Gpu& gpu_;

@@ -44,6 +44,7 @@ enum class Chaining : uint8_t { kNone, kRows, kSegments };
 struct Strategy {
   OnlineSums online;
   bool chains = true;    // a launch uses the results of its own reductions where it can
+  bool crosses = true;   // a launch has reductions along its rows and across them
   bool fills = false;    // as for space_of
   bool reloads = false;  // a launch loads what an earlier one wrote, and does not compute it again
   Stretches stretches;   // as in LoweringRules
@@ -63,6 +64,7 @@ class Planner {
                .fills = strategy.fills,
                .stretches = strategy.stretches},
         chains_(strategy.chains),
+        crosses_(strategy.crosses),
         reloads_(strategy.reloads) {
     for (const Anchor& write : space.writes) pending_.push_back(&write);
     unstarted_ = (Reductions{1} << space.reductions.size()) - 1;
@@ -206,7 +208,8 @@ class Planner {
       const Anchor& reduction = space_.reductions[position];
       if (!is_ready(position)) continue;
       const bool segmented = chaining == Chaining::kSegments && may_segment(matrix, reduction);
-      if (!segmented && !matrix.take(reduction)) continue;
+      const bool crosses = !is_along(reduction) && !reduction.axes.empty();
+      if (!segmented && ((crosses && !crosses_) || !matrix.take(reduction))) continue;
       selection.reductions |= bit(position);
       if (segmented) selection.segmented |= bit(position);
       if (segmented || (chained && is_along(reduction))) selection.local |= bit(position);
@@ -377,6 +380,7 @@ class Planner {
   const Space& space_;
   LoweringRules rules_;
   bool chains_;
+  bool crosses_;
   bool reloads_;
   Plan plan_;
   std::vector<const Anchor*> pending_;
@@ -428,6 +432,9 @@ Plan fastest_plan(const PlanContext& context, std::span<const NodeId> members, c
   // Where a row is read in one order and written in another, a launch for each order may be faster.
   if (any_stage([](const Stage& stage) { return stage.work.passes > 1 && stage.work.scattered_accesses > 0; }))
     try_strategy({.online = strategy.online, .chains = false});
+  // Short sheets leave many states, and may keep the rows from ending within their launch.
+  if (any_stage([](const Stage& stage) { return stage.work.sheets != 1; }))
+    try_strategy({.online = strategy.online, .crosses = false});
   auto is_whole = [&](const Anchor& write) { return write.domain() == space.all(); };
   if (std::ranges::count_if(space.writes, is_whole) > 1 && any_stage(revisits)) {
     try_strategy({.online = strategy.online, .chains = strategy.chains, .reloads = true});

@@ -176,13 +176,21 @@ class ConeSearch {
     return reading_us(leaf);
   }
 
+  // Another kernel can write the result of a reduction, which has its place there.
+  bool may_be_written(NodeId leaf) const {
+    const GroupId owner = groups_.owner(leaf);
+    if (graph_[leaf].kind() != OpKind::kReduction || owner == kNoGroup || owner == id_) return false;
+    const Space& space = groups_[owner].summary.space;
+    return !space.floats() && std::ranges::count(space.reductions, leaf, &Anchor::node) > 0;
+  }
+
   double reading_us(NodeId leaf) const {
     const Traits& traits = groups_.traits(leaf);
     const bool is_in_register = traits.in_kernel && (context_.readers[leaf] == 0 || groups_.owner(leaf) == id_);
-    if (is_in_register) return std::numeric_limits<double>::infinity();
+    if (is_in_register && !may_be_written(leaf)) return std::numeric_limits<double>::infinity();
     if (settled_ && own_.find_read(leaf) != nullptr) return 0;
     const int64_t read = std::min(traits.elements, read_.bytes / groups_.traits(value_).element_bytes);
-    const int64_t written = !settled_ && traits.in_kernel ? traits.elements : 0;
+    const int64_t written = is_in_register || (!settled_ && traits.in_kernel) ? traits.elements : 0;
     return memory_us(static_cast<double>((read + written) * traits.element_bytes), context_.gpu);
   }
 

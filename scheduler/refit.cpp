@@ -8,16 +8,54 @@ namespace {
 
 constexpr int64_t kMostStretch = 2;  // the points of a row, for each element of the reduction
 
-// The axes that all its writes have, and that all its reductions keep; none if there are no such.
-AxisSet rows_of_statistics(const Graph& graph, const Summary& summary) {
+// Whether all its reductions keep the same axes, and each of its writes has those, or is only for `reader`.
+bool makes_statistics(const FusionContext& context, const Summary& summary, const Summary& reader) {
   const Space& space = summary.space;
-  if (summary.kind != Step::Kind::kKernel || summary.updates || space.reductions.empty()) return 0;
+  if (summary.kind != Step::Kind::kKernel || summary.updates || space.reductions.empty()) return false;
   const AxisSet rows = set_of(space.reductions[0].axes);
   auto is_by_row = [&](const Anchor& anchor) {
     return set_of(anchor.axes) == rows && anchor.fit == Anchor::Fit::kExact &&
-           graph[anchor.node].kind() != OpKind::kScan;
+           context.graph[anchor.node].kind() != OpKind::kScan;
   };
-  return std::ranges::all_of(space.reductions, is_by_row) && std::ranges::all_of(space.writes, is_by_row) ? rows : 0;
+  auto may_go = [&](const Anchor& write) {
+    return is_by_row(write) || (context.readers[write.node] == 1 && reader.find_read(write.node) != nullptr);
+  };
+  return rows != 0 && std::ranges::all_of(space.reductions, is_by_row) && std::ranges::all_of(space.writes, may_go);
+}
+
+// The two kernels, with the producer's work on single elements moved to the reader.
+std::optional<Refit> leave_statistics(const Groups& groups, GroupId producer, GroupId reader) {
+  const FusionContext context = groups.context();
+  Refit refit{groups[producer].summary, groups[reader].summary};
+  auto& [first, second] = refit;
+  std::vector<NodeId> own = groups.sorted_members(producer);
+  std::vector<NodeId> members = groups.sorted_members(reader);
+  auto& writes = first.space.writes;
+  const AxisSet rows = set_of(first.space.reductions[0].axes);
+  auto* const moved =
+      std::remove_if(writes.begin(), writes.end(), [&](const Anchor& write) { return set_of(write.axes) != rows; });
+  const bool moves = moved != writes.end();
+  writes.erase(moved, writes.end());
+  for (NodeId node : moves ? own : std::vector<NodeId>()) {
+    if (first.find_write(node) != nullptr || context.graph[node].kind() == OpKind::kReduction) continue;
+    if (!groups.traits(node).recomputable) return std::nullopt;
+    if (!std::ranges::binary_search(members, node)) members.insert(std::ranges::lower_bound(members, node), node);
+  }
+  // A merged summary does not know what the masks of one side do to the indices that the other gathers with.
+  resummarize(context.graph, members, context.gpu, second);
+  for (Read& read : second.reads) {
+    if (groups.owner(read.node) != producer) continue;
+    read.is_counted = groups[reader].summary.find_read(read.node) != nullptr;
+    if (first.find_write(read.node) == nullptr) first.write_reduction(context.graph, read.node);
+  }
+  if (!moves) return refit;
+  if (writes.empty()) return std::nullopt;
+  resummarize(context.graph, own, context.gpu, first);
+  if (first.space.reductions.size() < groups[producer].summary.space.reductions.size()) return std::nullopt;
+  // A merge has to beat the two as they are.
+  first.predicted_us = groups[producer].summary.predicted_us;
+  second.predicted_us = groups[reader].summary.predicted_us;
+  return refit;
 }
 
 // How a kernel reads the statistics of another.
@@ -32,7 +70,7 @@ Use use_of(const FusionContext& context, const Summary& first, const Summary& se
   Use use;
   for (const Anchor& write : first.space.writes) {
     const Read* read = second.find_read(write.node);
-    use.alone = use.alone && read != nullptr && context.readers[write.node] == 1;
+    use.alone = use.alone && read != nullptr && context.is_only(*read);
     if (read == nullptr) continue;
     use.rows |= set_of(read->axes);
     use.aligned = use.aligned && read->aligned;
@@ -45,15 +83,13 @@ Use use_of(const FusionContext& context, const Summary& first, const Summary& se
 
 std::optional<Refit> refit_statistics(const Groups& groups, GroupId producer, GroupId reader) {
   const FusionContext context = groups.context();
-  const Summary& first = groups[producer].summary;
-  const AxisSet rows = rows_of_statistics(context.graph, first);
-  if (rows == 0 || first.reads.empty() || groups[reader].summary.kind != Step::Kind::kKernel) return std::nullopt;
-  const NodeId elements_source = std::ranges::max_element(first.reads, {}, &Read::bytes)->node;
-  if (groups[reader].summary.find_read(elements_source) == nullptr) return std::nullopt;
-  // A merged summary does not know what the masks of one side do to the indices that the other gathers with.
-  Summary second = groups[reader].summary;
-  std::vector<NodeId> members = groups.sorted_members(reader);
-  resummarize(context.graph, members, context.gpu, second);
+  const bool may = groups[reader].summary.kind == Step::Kind::kKernel &&
+                   makes_statistics(context, groups[producer].summary, groups[reader].summary);
+  const auto parts = may ? leave_statistics(groups, producer, reader) : std::nullopt;
+  if (!parts || parts->first.reads.empty()) return std::nullopt;
+  const auto& [first, second] = *parts;
+  if (second.find_read(std::ranges::max_element(first.reads, {}, &Read::bytes)->node) == nullptr) return std::nullopt;
+  const AxisSet rows = set_of(first.space.reductions[0].axes);
   const Use use = use_of(context, first, second);
   if (use.rows == 0 || use.rows == second.space.all() || !(use.aligned || use.alone)) return std::nullopt;
   const Extent columns = second.space.count(second.space.all() & ~use.rows);
@@ -61,7 +97,7 @@ std::optional<Refit> refit_statistics(const Groups& groups, GroupId producer, Gr
   const int64_t terms = ceil_div(elements, columns.hint()).hint();
   if (terms > kMostTerms || columns.hint() > kMostStretch * elements) return std::nullopt;
 
-  Refit refit{first, second};
+  Refit refit = *parts;
   Space& space = refit.first.space;
   space.keep(rows);
   const auto own_rows = static_cast<double>(space.count(space.all()).hint());

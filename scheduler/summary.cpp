@@ -232,6 +232,11 @@ void Summary::add_read(const Graph& graph, Read read) {
   }
 }
 
+void Summary::write_reduction(const Graph& graph, NodeId node) {
+  space.writes.push_back({node, std::ranges::find(space.reductions, node, &Anchor::node)->axes});
+  written_bytes += graph[node].type.bytes();
+}
+
 const Read* Summary::find_read(NodeId node) const {
   const auto* found = std::ranges::lower_bound(reads, node, {}, &Read::node);
   return found != reads.end() && found->node == node ? found : nullptr;

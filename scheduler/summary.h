@@ -25,7 +25,8 @@ struct Read {
   bool aligned = false;
   Axes axes;  // if it is not aligned, those along which the element may change
   int64_t bytes = 0;
-  int places = 1;  // the elements that a point reads
+  int places = 1;          // the elements that a point reads
+  bool is_counted = true;  // among the value's readers, which a read that is only proposed is not
 };
 
 // All that the scheduler needs to know about a group of nodes. Two of them merge without a look at the members.
@@ -45,6 +46,7 @@ struct Summary {
   double predicted_us = 0;
 
   void add_read(const Graph& graph, Read read);
+  void write_reduction(const Graph& graph, NodeId node);
   const Read* find_read(NodeId node) const;
   const Anchor* find_write(NodeId node) const;
   int64_t read_bytes() const;

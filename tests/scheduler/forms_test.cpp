@@ -82,6 +82,17 @@ constexpr std::string_view kOtherLengths = R"(
   y = pad(pair, low=[0, 0], high=[0, 7])
   output(y))";
 
+constexpr std::string_view kPacked = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  top = amax(x, dims=[1], keepdim=true)
+  least = amin(x, dims=[1], keepdim=true)
+  middle = add(top, least)
+  codes = gt(x, middle)
+  even = slice(codes, dim=1, step=2)
+  odd = slice(codes, dim=1, start=1, step=2)
+  y = ne(even, odd)
+  output(y, top))";
+
 constexpr std::string_view kOtherRows = R"(
   x = input(f32[{0}, {1}], cuda:0)
   ids = input(i64[{0}, 1], cuda:0)
@@ -201,6 +212,7 @@ const std::vector<Form> kForms = {
     {"SegmentsInALoop", kSegments, 3, 201, 1, [](const Stage& s) { return s.work.segment_threads == 8 && s.mapping.columns.loops && s.mapping.cluster() > 1; }},
     {"SeveralTermsAtAPoint", kOtherLengths, 9, 1203, 1, [](const Stage& s) { return any_value(s, [](const Value& v) { return v.terms == 3 && v.mask != kNoValue; }); }},
     {"SeveralTermsInALoop", kOtherLengths, 3, 30000, 1, [](const Stage& s) { return s.mapping.columns.loops && any_value(s, [](const Value& v) { return v.terms == 3; }); }},
+    {"PackedBesideItsStatistics", kPacked, 4099, 16, 1, [](const Stage& s) { return s.work.columns == 8 && s.work.passes > 1; }},
     {"RowsThatAReaderAsksFor", kOtherRows, 21, 520, 1, [](const Stage& s) { return s.work.passes == 3 && s.work.rows == 24; }},
     {"TilesInACluster", kGradient, 40, 2049, 1, [](const Stage& s) { return s.work.tiled && s.mapping.cluster() > 1 && s.mapping.rows.loops; }},
     {"NextRowsFetchedInTheLastPass", kSoftmax, 19, 24001, 1, [](const Stage& s) { return s.mapping.rows.loops && s.mapping.columns.loops && s.mapping.cluster() > 1 && s.mapping.stagger.crews > 0; }},

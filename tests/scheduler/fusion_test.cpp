@@ -31,6 +31,12 @@ Schedule example(const std::string& name) {
   return schedule_from(read_file(repository_path("examples/" + name + ".fuse")));
 }
 
+int64_t bytes_of(const Schedule& schedule) {
+  int64_t bytes = 0;
+  for (const Step& step : schedule.steps) bytes += step.bytes;
+  return bytes;
+}
+
 TEST(Fusion, AScanSharesAKernelWithReductionsAlongItsDim) {
   const std::string scan = kMatrix + "y = exp(x)\nz = cumsum(y, dim=1)\n";
   EXPECT_THAT(kernels_of(schedule_from(scan + "s = sum(y, dims=[1], keepdim=true)\nr = div(z, s)\noutput(r)")),
@@ -60,6 +66,68 @@ TEST(Fusion, AReductionOverWindowsIsPointwiseWork) {
   };
   EXPECT_EQ(passes("[1, 3]"), 0);
   EXPECT_EQ(passes("[3]"), 1);
+}
+
+TEST(Fusion, WindowsAreFoundBehindACopy) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(f32[4096, 2, 512, 2], cuda:0)
+    planes = permute(x, dims=[1, 3, 0, 2])
+    stacked = reshape(planes, shape=[4, 4096, 512])
+    y = mean(stacked, dims=[0])
+    output(y))");
+  ASSERT_THAT(schedule.steps, SizeIs(1));
+  EXPECT_EQ(schedule.steps[0].plans[0]->stages[0].work.passes, 0);
+}
+
+TEST(Fusion, CodesArePackedInTheKernelThatFindsTheirScales) {
+  auto bytes = [](const std::string& outputs) {
+    return bytes_of(schedule_from(R"(
+      x = input(bf16[4194304, 16], cuda:0)
+      top = amax(x, dims=[1], keepdim=true)
+      scale = mul(top, 0.125)
+      scaled = div(x, scale)
+      codes = cast(scaled, u8)
+      even = slice(codes, dim=1, step=2)
+      odd = slice(codes, dim=1, start=1, step=2)
+      y = bitwise_or(even, odd)
+      output()" + outputs + ")"));
+  };
+  EXPECT_EQ(bytes("y"), 4194304 * (32 + 8));
+  EXPECT_EQ(bytes("y, scale"), 4194304 * (32 + 8 + 2));
+  EXPECT_EQ(bytes("y, top"), 4194304 * (32 + 8 + 2));
+  EXPECT_EQ(bytes("y, codes"), 4194304 * (32 + 8 + 2 * 16));
+}
+
+TEST(Fusion, AKernelWritesItsStatisticsSoThatAnotherCanRecompute) {
+  const Schedule schedule = schedule_from(R"(
+    x = input(bf16[8192, 4096], cuda:0)
+    f = cast(x, f32)
+    top = amax(f, dims=[1], keepdim=true)
+    below = sub(f, top)
+    power = exp(below)
+    total = sum(power, dims=[1])
+    shift = extern("f", total, result=f32[8192, 1])
+    shifted = sub(below, shift)
+    y = cast(shifted, bf16)
+    output(y))");
+  EXPECT_THAT(boundaries_of(schedule), Contains("top -> below: cycle"));
+  EXPECT_LT(bytes_of(schedule), 1.01 * 3 * 2 * 8192 * 4096);
+}
+
+TEST(Fusion, ScalesOfRowsAndOfColumnsTakeNoLongerThanAKernelForEach) {
+  auto us = [](const std::string& outputs) {
+    const Schedule schedule = schedule_from(R"(
+      x = input(bf16[512, 32, 128, 32], cuda:0)
+      along = amax(x, dims=[3], keepdim=true)
+      by_row = div(x, along)
+      across = amax(x, dims=[1], keepdim=true)
+      by_column = div(x, across, strides=[32, 1, 524288, 16384])
+      output()" + outputs + ")");
+    double total = 0;
+    for (const Step& step : schedule.steps) total += step.predicted_us;
+    return total;
+  };
+  EXPECT_LE(us("by_row, by_column"), 1.01 * (us("by_row") + us("by_column")));
 }
 
 TEST(Fusion, AKernelOfFewBlocksDoesNotRecomputeCostlyValues) {
@@ -182,9 +250,7 @@ TEST(Fusion, ShortKernelsDoNotComeBetweenALossAndItsGradient) {
     p = exp(log_p)
     gradient = div(p, count)
     output(loss, gradient))");
-  int64_t bytes = 0;
-  for (const Step& step : schedule.steps) bytes += step.bytes;
-  EXPECT_LT(bytes, 1.01 * 2 * 4 * 4096 * 32000);
+  EXPECT_LT(bytes_of(schedule), 1.01 * 2 * 4 * 4096 * 32000);
 }
 
 TEST(Fusion, ThePiecesOfCatsWithVaryingSizesFitInTheirLaunches) {
