@@ -10,6 +10,7 @@ from fuser import _core
 from fuser.backend import Compilation, Options, uses_gpu
 from fuser.lowering import Placement
 from fuser.lowering.library import leaves
+from fuser.meta_gradients import with_meta_gradients
 from fuser.program import Program
 
 _STAND_IN_NOTE = "Traced with stand-ins for GPU tensors: attention and autocast may differ on a GPU."
@@ -59,7 +60,9 @@ def explain(
             str(program)  # schedules it now, so that its log appears
         return lambda *_: [_placeholder_for(result) for result in results]
 
-    torch.compile(with_new_code(fn), backend=backend, **{"dynamic": False, **(compile_kwargs or {})})(*args, **kwargs)
+    compiled = torch.compile(with_new_code(fn), backend=backend, **{"dynamic": False, **(compile_kwargs or {})})
+    with with_meta_gradients():
+        compiled(*args, **kwargs)
     # Dynamo keeps the backend, which should not keep the Programs.
     explanation, found = found, Explanation()
     return explanation

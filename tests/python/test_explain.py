@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import fuser
 from checks import assert_matches_eager, compile_with_fuser, gpu_kernels
@@ -23,6 +24,24 @@ def test_why_answers_with_the_users_line():
     assert f"tanh -> mm (extern): mm is a library call (aten.mm.default) at {__file__}:" in answer
     with pytest.raises(fuser.InputError, match="the nearest are tanh"):
         program.why("tnah", "add")
+
+
+COMPOSITES = {
+    "cross entropy": lambda x: F.cross_entropy(x, x.argmin(1)),
+    "std": lambda x: x.std(1),
+    "where": lambda x: torch.where(x > 0, x, 0.5),
+    "relu6": F.relu6,
+    "dropout": F.dropout,
+}
+
+
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_meta_tensors_have_the_backward_graph_of_real_ones(name):
+    on_meta, on_cpu = (
+        [kernel.nodes for kernel in fuser.explain(COMPOSITES[name], x.requires_grad_())[1].kernels]
+        for x in (meta(64, 8), torch.empty(64, 8))
+    )
+    assert on_meta and on_meta == on_cpu
 
 
 def test_a_summary_stays_short():
