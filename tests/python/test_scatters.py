@@ -45,6 +45,18 @@ def test_no_atomics_in_an_embeddings_gradient(device):
     assert "any_order" not in fuser.programs()[1].ir
 
 
+@pytest.mark.parametrize("padding", [None, 3])
+def test_a_long_narrow_table_has_no_float32_gradient_in_memory(device, padding):
+    table = torch.zeros(12000, 256, dtype=torch.bfloat16, device=device, requires_grad=True)
+    index = torch.tensor([[11999, 3, 0, 3], [7, 0, 3, 11999]], device=device)
+    rows = torch.randn(2, 4, 256, dtype=torch.bfloat16, device=device)
+    compile_with_fuser(lambda table: F.embedding(index, table, padding))(table).backward(rows)
+    wide = table.detach().float().requires_grad_()
+    F.embedding(index, wide, padding).backward(rows.float())
+    assert table.grad.equal(wide.grad.bfloat16())
+    assert sum(kernel.bytes for kernel in fuser.programs()[1].kernels) < 1.1 * table.nbytes
+
+
 def test_the_gradient_of_a_small_table_with_many_positions_is_a_sum(device):
     table, index = torch.randn(32, 2, device=device, requires_grad=True), torch.arange(2048, device=device) % 32
     compile_with_fuser(lambda *args: F.embedding(*args))(index, table).sum().backward()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fuser.lowering.indexing import flattened, from_start
+from fuser.lowering.indexing import flattened, from_start, take_along
 from fuser.lowering.pointwise import broadcast, scaled
 from fuser.lowering.rules import IN_PLACE_RULES, Result, Rule, aten, rule, rule_with_result
 from fuser.lowering.scalars import Scalar, Size, UnsupportedError
@@ -139,9 +139,19 @@ def index_put(x: Value, indices: Sequence[Value | None], source: Value, accumula
     return written if order == sorted(order) else written.permute([order.index(dim) for dim in range(x.rank)])
 
 
+def _ordered_scatter_us(rows: int, length: int) -> float:
+    """A rough time on an H100, as are those below. It adds the rows of one destination in turn."""
+    return length / min(max(rows, 1), 3000) * 3 + length * 0.0025
+
+
+def _prefers_short_table(rows: int, length: int, width: int) -> bool:
+    """For a narrow result, whose float32 sums take 8 bytes of traffic for each element of their table."""
+    saved_us = (rows - length) * width * 8 / 3e6
+    return 0 < length <= _LONGEST_ORDERED_INDEX and saved_us > 6 + _ordered_scatter_us(rows, length)
+
+
 def _prefers_masked_sum(rows: int, length: int, width: int) -> bool:
-    """By rough times on an H100, in microseconds. An ordered scatter adds the rows of one destination in turn."""
-    scatter_us = length / min(max(rows, 1), 3000) * 3 + length * 0.0025
+    scatter_us = _ordered_scatter_us(rows, length)
     sum_us = rows * length * width / 1.5e6
     pytorch_us = 60 + length * width * 1e-5
     if min(scatter_us, sum_us) > 5 * pytorch_us:
@@ -165,8 +175,16 @@ def embedding_backward(
             where(counts, grad, 0),
             where(counts, index, apply("fmod", builder.arange(length), rows).along(0, 2)),
         )
-    if _prefers_masked_sum(*map(builder.scalars.usual, (rows, *grad.shape))):
+    sizes = list(map(builder.scalars.usual, (rows, *grad.shape)))
+    if _prefers_masked_sum(*sizes):
         return where(builder.arange(rows).along(0, 3).eq(index), grad, 0).reduce("sum", [1])
+    if result.dtype != grad.dtype and _prefers_short_table(*sizes):
+        # A row is summed at the last position that names it. The others share a further row of zeros.
+        positions, unnamed = builder.arange(length).along(0, 2), builder.full([rows, 1], length, torch.int64)
+        places = _scatter(unnamed, 0, index, positions, adds=False, ordered=True)
+        zeros = builder.full([length + 1, grad.shape[-1]], 0, grad.dtype)
+        sums = _scatter(zeros, 0, places.gather(0, index), grad, adds=True, ordered=True)
+        return take_along(sums.to(result.dtype), 0, places.reshape([rows]))
     return _scatter(builder.full(result.shape, 0, grad.dtype), 0, index, grad, adds=True, ordered=True)
 
 
