@@ -92,6 +92,15 @@ def test_gradients_of_both_factors(device):
     assert_gradients_match(lambda x, y: pairs(join(x) * join(y)), x, y)
 
 
+def test_equal_results_have_memory_of_their_own_in_training(device):
+    def fn(x, z):
+        return pairs(join(x) * z), pairs(join(x) * z)
+
+    x = torch.randn(4, 6, 2, device=device, requires_grad=True)
+    one, other = compile_with_fuser(fn)(x, complex_normal(device, 4, 6))
+    assert one.equal(other) and one.data_ptr() != other.data_ptr()
+
+
 def test_an_infinity_spreads_as_in_eager(device):
     x = torch.tensor([[math.inf, 1], [2, -math.inf], [math.nan, 0], [1, 2]], device=device)
     for fn in (lambda x: pairs(join(x) * 2), lambda x: pairs(join(x) + join(x.flip(0)))):

@@ -103,6 +103,7 @@ class _Splitter:
         pairs = self.call(
             aten.stack.default, [self.call(aten.permute.default, x, order[:-1]) for x in self.parts[z]], -1
         )
+        pairs.meta["val"] = self.place.meta["val"].permute(order)  # the memory that an output may lie in
         return self.call(aten.permute.default, pairs, [order.index(dim) for dim in range(len(order))])
 
     def split(self, node: Node) -> None:
