@@ -14,6 +14,9 @@ using Named = Rejection::Named;
 constexpr int kMaxEstimatedPasses = 3;
 // The planner has ways with several passes that an estimate does not see, and can still give each pass a launch.
 constexpr double kPassesDoubt = 1.1;
+// An estimate misses some of a plan's instructions, and so sees room that is not there. What a merge repeats at each
+// point is charged beyond this many.
+constexpr double kFreeInstructions = 12;
 
 class Merger {
  public:
@@ -52,7 +55,9 @@ class Merger {
     const double apart_us = first_.predicted_us + second_.predicted_us;
     if (merged.passes > 1 && merged.predicted_us < kPassesDoubt * apart_us)
       merged.predicted_us = std::min(merged.predicted_us, apart_us);
-    fusion.saving_us = apart_us - merged.predicted_us;
+    const double repeated = merged.instructions - first_.instructions - second_.instructions;
+    const double costly = std::max(repeated - kFreeInstructions * static_cast<double>(points(merged)), 0.0);
+    fusion.saving_us = apart_us - merged.predicted_us - added_arithmetic_us(costly, context_.gpu);
     return fusion;
   }
 
@@ -136,12 +141,9 @@ class Merger {
   double repeats(const Summary& own, Unifier::Side side, const Summary& merged) const {
     const double growth = static_cast<double>(points(merged)) / static_cast<double>(points(own));
     if (growth == 1) return 1;
-    const Space& other = (side == Unifier::kFirst ? second_ : first_).space;
-    auto is_for_each_result = [&](const Anchor& reduction) {
-      return other.count(set_of(reduction.axes)).hint() == points(own);
-    };
-    if (std::ranges::any_of(other.reductions, is_for_each_result)) return 1;
     const AxisSet axes = set_of(unifier_.translate(axes_in(own.space.all()), side));
+    auto is_for_each_result = [&](const Anchor& reduction) { return set_of(reduction.axes) == axes; };
+    if (std::ranges::any_of(merged.space.reductions, is_for_each_result)) return 1;
     return times_computed(graph_, merged.space, axes) / static_cast<double>(points(own));
   }
 
@@ -246,9 +248,9 @@ std::variant<Fusion, Rejection> can_fuse(const FusionContext& context, const Sum
   auto outcome = merge_summaries(context, first, second);
   const auto* fusion = std::get_if<Fusion>(&outcome);
   if (fusion == nullptr) return outcome;
-  const double fused_us = fusion->merged.predicted_us;
-  if (fusion->saving_us < 0)
-    return Rejection{Reason::kUnprofitable, {fused_us, first.predicted_us + second.predicted_us}};
+  const double apart_us = first.predicted_us + second.predicted_us;
+  const double fused_us = apart_us - fusion->saving_us;
+  if (fusion->saving_us < 0) return Rejection{Reason::kUnprofitable, {fused_us, apart_us}};
   // Independent kernels can share a launch without fusing, so they are not fused at the price of another launch.
   if (first.kind == Step::Kind::kKernel && !waits_for(context.graph, second, first)) {
     const double packed = packed_us(context, first.predicted_us, second.predicted_us);

@@ -231,6 +231,11 @@ double arithmetic_us(double instructions, const Gpu& gpu) {
   return instructions / (gpu.multiprocessors * gpu.clocks_per_us * kInstructionsPerClock * kIssueEfficiency);
 }
 
+double added_arithmetic_us(double instructions, const Gpu& gpu) {
+  constexpr double kExposedShare = 0.25;
+  return kExposedShare * arithmetic_us(instructions, gpu);
+}
+
 double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu) { return Model(work, mapping, gpu).us(); }
 
 Stagger stagger_for(const Work& work, const Mapping& mapping, const Gpu& gpu) {

@@ -12,6 +12,8 @@ constexpr double kTransferUs = 10.0;
 
 double memory_us(double bytes, const Gpu& gpu);
 double arithmetic_us(double instructions, const Gpu& gpu);
+// What more instructions cost a kernel, whose memory traffic hides most of them.
+double added_arithmetic_us(double instructions, const Gpu& gpu);
 
 // The time of one launch.
 double launch_us(const Work& work, const Mapping& mapping, const Gpu& gpu);

@@ -222,10 +222,13 @@ void Groups::merge(GroupId first, GroupId second, Summary merged) {
   --alive_;
 }
 
+// Nothing may compute it any more, if it is read only under a mask that never holds.
 void Groups::write_reduction(NodeId node) {
-  if (graph_[node].kind() != OpKind::kReduction) return;
+  if (graph_[node].kind() != OpKind::kReduction || owner(node) == kNoGroup) return;
   Summary& summary = groups_[owner(node)]->summary;
-  if (summary.find_write(node) == nullptr) summary.write_reduction(graph_, node);
+  if (summary.find_write(node) != nullptr || !summary.can_write(node)) return;
+  summary.write_reduction(graph_, node);
+  summary.predicted_us = predict_us(graph_, summary, gpu_);
 }
 
 void Groups::replace(GroupId id, std::vector<NodeId> members, Summary summary) {

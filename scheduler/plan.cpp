@@ -44,7 +44,7 @@ enum class Chaining : uint8_t { kNone, kRows, kSegments };
 struct Strategy {
   OnlineSums online;
   bool chains = true;    // a launch uses the results of its own reductions where it can
-  bool crosses = true;   // a launch has reductions along its rows and across them
+  bool crosses = true;   // a launch may also have reductions across its rows
   bool fills = false;    // as for space_of
   bool reloads = false;  // a launch loads what an earlier one wrote, and does not compute it again
   Stretches stretches;   // as in LoweringRules
@@ -437,7 +437,7 @@ Plan fastest_plan(const PlanContext& context, std::span<const NodeId> members, c
     try_strategy({.online = strategy.online, .crosses = false});
   auto is_whole = [&](const Anchor& write) { return write.domain() == space.all(); };
   if (std::ranges::count_if(space.writes, is_whole) > 1 && any_stage(revisits)) {
-    try_strategy({.online = strategy.online, .chains = strategy.chains, .reloads = true});
+    try_strategy({.online = strategy.online, .chains = strategy.chains, .crosses = strategy.crosses, .reloads = true});
     if (strategy.chains) try_strategy({.online = strategy.online, .chains = false, .reloads = true});
   }
   return best;

@@ -12,8 +12,6 @@ namespace {
 
 constexpr int kMaxRecomputed = 24;
 constexpr int kMaxMoved = 64;
-// Most of the added arithmetic hides behind the kernel's memory traffic.
-constexpr double kExposedArithmetic = 0.25;
 
 // Kernel `id` with more members, unless it is then too large.
 std::optional<Recomputation> take_in(const Groups& groups, GroupId id, std::vector<NodeId> members) {
@@ -115,7 +113,7 @@ class ConeSearch {
     size_t best_size = 0;
     double best_saving = 0;
     const Gain gain = gain_without_value();
-    const double instruction_us = arithmetic_us(computing_points(), context_.gpu) * kExposedArithmetic;
+    const double instruction_us = added_arithmetic_us(computing_points(), context_.gpu);
     double left_us = gain.memory_us;
     open_.push_back(value_);
     while (!open_.empty() && std::ssize(cone) < kMaxRecomputed) {
@@ -176,12 +174,10 @@ class ConeSearch {
     return reading_us(leaf);
   }
 
-  // Another kernel can write the result of a reduction, which has its place there.
   bool may_be_written(NodeId leaf) const {
     const GroupId owner = groups_.owner(leaf);
-    if (graph_[leaf].kind() != OpKind::kReduction || owner == kNoGroup || owner == id_) return false;
-    const Space& space = groups_[owner].summary.space;
-    return !space.floats() && std::ranges::count(space.reductions, leaf, &Anchor::node) > 0;
+    return graph_[leaf].kind() == OpKind::kReduction && owner != kNoGroup && owner != id_ &&
+           groups_[owner].summary.can_write(leaf);
   }
 
   double reading_us(NodeId leaf) const {

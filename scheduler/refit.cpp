@@ -8,53 +8,64 @@ namespace {
 
 constexpr int64_t kMostStretch = 2;  // the points of a row, for each element of the reduction
 
+bool is_by_row(const Graph& graph, const Space& space, const Anchor& anchor) {
+  return !anchor.axes.empty() && set_of(anchor.axes) == set_of(space.reductions[0].axes) &&
+         anchor.fit == Anchor::Fit::kExact && graph[anchor.node].kind() != OpKind::kScan;
+}
+
 // Whether all its reductions keep the same axes, and each of its writes has those, or is only for `reader`.
 bool makes_statistics(const FusionContext& context, const Summary& summary, const Summary& reader) {
   const Space& space = summary.space;
   if (summary.kind != Step::Kind::kKernel || summary.updates || space.reductions.empty()) return false;
-  const AxisSet rows = set_of(space.reductions[0].axes);
-  auto is_by_row = [&](const Anchor& anchor) {
-    return set_of(anchor.axes) == rows && anchor.fit == Anchor::Fit::kExact &&
-           context.graph[anchor.node].kind() != OpKind::kScan;
+  auto stays = [&](const Anchor& anchor) { return is_by_row(context.graph, space, anchor); };
+  auto stays_or_moves = [&](const Anchor& write) {
+    return stays(write) || (context.readers[write.node] == 1 && reader.find_read(write.node) != nullptr);
   };
-  auto may_go = [&](const Anchor& write) {
-    return is_by_row(write) || (context.readers[write.node] == 1 && reader.find_read(write.node) != nullptr);
-  };
-  return rows != 0 && std::ranges::all_of(space.reductions, is_by_row) && std::ranges::all_of(space.writes, may_go);
+  return std::ranges::all_of(space.reductions, stays) && std::ranges::all_of(space.writes, stays_or_moves);
 }
 
-// The two kernels, with the producer's work on single elements moved to the reader.
-std::optional<Refit> leave_statistics(const Groups& groups, GroupId producer, GroupId reader) {
+// The two kernels with the producer's work on single elements moved to the reader, for which it writes its reductions.
+std::optional<Refit> move_elements(const Groups& groups, GroupId producer, GroupId reader) {
   const FusionContext context = groups.context();
   Refit refit{groups[producer].summary, groups[reader].summary};
   auto& [first, second] = refit;
+  auto& writes = first.space.writes;
+  auto is_moved = [&](const Anchor& write) { return !is_by_row(context.graph, first.space, write); };
+  writes.erase(std::remove_if(writes.begin(), writes.end(), is_moved), writes.end());
   std::vector<NodeId> own = groups.sorted_members(producer);
   std::vector<NodeId> members = groups.sorted_members(reader);
-  auto& writes = first.space.writes;
-  const AxisSet rows = set_of(first.space.reductions[0].axes);
-  auto* const moved =
-      std::remove_if(writes.begin(), writes.end(), [&](const Anchor& write) { return set_of(write.axes) != rows; });
-  const bool moves = moved != writes.end();
-  writes.erase(moved, writes.end());
-  for (NodeId node : moves ? own : std::vector<NodeId>()) {
+  for (NodeId node : own) {
     if (first.find_write(node) != nullptr || context.graph[node].kind() == OpKind::kReduction) continue;
     if (!groups.traits(node).recomputable) return std::nullopt;
     if (!std::ranges::binary_search(members, node)) members.insert(std::ranges::lower_bound(members, node), node);
   }
-  // A merged summary does not know what the masks of one side do to the indices that the other gathers with.
   resummarize(context.graph, members, context.gpu, second);
   for (Read& read : second.reads) {
     if (groups.owner(read.node) != producer) continue;
     read.is_counted = groups[reader].summary.find_read(read.node) != nullptr;
-    if (first.find_write(read.node) == nullptr) first.write_reduction(context.graph, read.node);
+    if (first.find_write(read.node) != nullptr) continue;
+    if (!first.can_write(read.node)) return std::nullopt;
+    first.write_reduction(context.graph, read.node);
   }
-  if (!moves) return refit;
   if (writes.empty()) return std::nullopt;
   resummarize(context.graph, own, context.gpu, first);
   if (first.space.reductions.size() < groups[producer].summary.space.reductions.size()) return std::nullopt;
   // A merge has to beat the two as they are.
   first.predicted_us = groups[producer].summary.predicted_us;
   second.predicted_us = groups[reader].summary.predicted_us;
+  return refit;
+}
+
+// The two kernels, of which the first writes only statistics.
+std::optional<Refit> leave_statistics(const Groups& groups, GroupId producer, GroupId reader) {
+  const FusionContext context = groups.context();
+  const Summary& first = groups[producer].summary;
+  auto stays = [&](const Anchor& write) { return is_by_row(context.graph, first.space, write); };
+  if (!std::ranges::all_of(first.space.writes, stays)) return move_elements(groups, producer, reader);
+  // A merged summary does not know what the masks of one side do to the indices that the other gathers with.
+  Refit refit{first, groups[reader].summary};
+  std::vector<NodeId> members = groups.sorted_members(reader);
+  resummarize(context.graph, members, context.gpu, refit.second);
   return refit;
 }
 

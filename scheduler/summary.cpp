@@ -115,6 +115,16 @@ AxisSet fastest_axis(const Graph& graph, const Space& space, const Anchor& write
   return 0;
 }
 
+// The axis along which a thread's vectors lie, as a set.
+AxisSet lane_axis(const Graph& graph, const Space& space) {
+  const Anchor& write =
+      *std::ranges::max_element(space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
+  if (write.domain() == space.all() || space.reductions.empty()) return fastest_axis(graph, space, write);
+  const Anchor& reduction = space.reductions.front();
+  const Axes& fast = reduces_fastest_dim(graph, reduction.node) ? reduction.reduced : reduction.axes;
+  return fast.empty() ? 0 : AxisSet{1} << fast.back();
+}
+
 // Reads in any other space than the summary's own are not aligned.
 void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
   const Body body = lower(graph, space, rules);
@@ -232,7 +242,12 @@ void Summary::add_read(const Graph& graph, Read read) {
   }
 }
 
+bool Summary::can_write(NodeId reduction) const {
+  return !space.floats() && std::ranges::count(space.reductions, reduction, &Anchor::node) > 0;
+}
+
 void Summary::write_reduction(const Graph& graph, NodeId node) {
+  expect(can_write(node), "a written reduction has its place");
   space.writes.push_back({node, std::ranges::find(space.reductions, node, &Anchor::node)->axes});
   written_bytes += graph[node].type.bytes();
 }
@@ -307,10 +322,7 @@ double times_computed(const Graph& graph, const Space& space, AxisSet axes) {
   constexpr double kPointsPerThread = 8;
   const auto points = static_cast<double>(space.count(space.all()).hint());
   if (axes == space.all()) return points;
-  // Without reductions a thread has one vector, so a value that changes along that is computed for each point.
-  const Anchor& write =
-      *std::ranges::max_element(space.writes, {}, [](const Anchor& anchor) { return anchor.axes.size(); });
-  const bool by_lane = space.reductions.empty() && (axes & fastest_axis(graph, space, write)) != 0;
+  const bool by_lane = (axes & lane_axis(graph, space)) != 0;
   return by_lane ? points : std::max(points / kPointsPerThread, static_cast<double>(space.count(axes).hint()));
 }
 

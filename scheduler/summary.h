@@ -46,6 +46,8 @@ struct Summary {
   double predicted_us = 0;
 
   void add_read(const Graph& graph, Read read);
+  // Whether it has a reduction with a fixed place, and so could write that too.
+  bool can_write(NodeId reduction) const;
   void write_reduction(const Graph& graph, NodeId node);
   const Read* find_read(NodeId node) const;
   const Anchor* find_write(NodeId node) const;

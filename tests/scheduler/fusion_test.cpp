@@ -114,6 +114,25 @@ TEST(Fusion, AKernelWritesItsStatisticsSoThatAnotherCanRecompute) {
   EXPECT_LT(bytes_of(schedule), 1.01 * 3 * 2 * 8192 * 4096);
 }
 
+TEST(Fusion, AReductionThatASliceCutsOffACatIsNotComputed) {
+  const std::string cut = R"(
+    x = input(f32[4, 8, 16396, 64], cuda:0)
+    position = argmax(x, dims=[1], keepdim=true)
+    moved = sub(x, position)
+    middle = mean(x, dims=[0], keepdim=true)
+    y = sub(moved, middle)
+    unused = sum(y, dims=[3], keepdim=true)
+    longer = cat(y, unused, dim=3)
+    kept = slice(longer, dim=3, stop=64)
+    larger = maximum(kept, x)
+  )";
+  for (const char* rest : {"z = pad(larger, low=[0, 0, 0, 0], high=[0, 0, 0, 1])",
+                           "s = var(larger, dims=[3], keepdim=true)\nc = cat(larger, s, dim=3)\nd = slice(c, dim=3, "
+                           "stop=64)\nz = neg(d)"}) {
+    EXPECT_THAT(kernels_of(schedule_from(cut + rest + "\noutput(z)")), Each(testing::Not(HasSubstr("unused")))) << rest;
+  }
+}
+
 TEST(Fusion, ScalesOfRowsAndOfColumnsTakeNoLongerThanAKernelForEach) {
   auto us = [](const std::string& outputs) {
     const Schedule schedule = schedule_from(R"(
@@ -360,6 +379,22 @@ TEST(Fusion, AFusionThatWouldBeSlowerIsRefusedWithBothPredictions) {
   ASSERT_THAT(boundaries_of(schedule), ElementsAre("scale -> y: unprofitable"));
   EXPECT_THAT(schedule.boundaries[0].rejection.message(schedule.graph),
               MatchesRegex(".* one kernel would take [0-9.]+ us, and the two take [0-9.]+ us"));
+}
+
+TEST(Fusion, ACostlyTableIsNotComputedForEachRowOfAReduction) {
+  const std::string text = R"(
+    x = input(bf16[128, 1024, 128], cuda:0)
+    angles = input(f32[1024, 128], cuda:0)
+    turned = cos(angles)
+    table = sin(turned)
+    weighted = mul(x, table)
+    total = sum(weighted, dims=[2], keepdim=true)
+    share = div(weighted, total)
+    y = cast(share, bf16)
+  )";
+  for (const char* result : {"output(total)", "output(y)"})
+    EXPECT_THAT(kernels_of(schedule_from(text + result)), ElementsAre("turned table", StartsWith("weighted")))
+        << result;
 }
 
 TEST(Fusion, OnlyAShortCopySharesALaunchWithAReduction) {
