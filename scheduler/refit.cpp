@@ -28,7 +28,8 @@ bool makes_statistics(const FusionContext& context, const Summary& summary, cons
 std::optional<Refit> move_elements(const Groups& groups, GroupId producer, GroupId reader) {
   const FusionContext context = groups.context();
   Refit refit{groups[producer].summary, groups[reader].summary};
-  auto& [first, second] = refit;
+  Summary& first = refit.first;
+  Summary& second = refit.second;
   auto& writes = first.space.writes;
   auto is_moved = [&](const Anchor& write) { return !is_by_row(context.graph, first.space, write); };
   writes.erase(std::remove_if(writes.begin(), writes.end(), is_moved), writes.end());

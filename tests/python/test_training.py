@@ -78,3 +78,15 @@ def test_autocast(device):
     with torch.autocast(device, torch.bfloat16):
         torch.testing.assert_close(compile_with_fuser(fn)(x, weight), fn(x, weight))
     assert not fallbacks()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_gradient_of_cross_entropy_needs_no_sum(device, dtype, dim):
+    def loss(x, target):
+        return F.nll_loss(x.log_softmax(dim), target, ignore_index=2)
+
+    x, target = torch.randn(6, 9, dtype=dtype, device=device, requires_grad=True), torch.arange(6, device=device)
+    (gradient,) = torch.autograd.grad(compile_with_fuser(loss)(x, target), x)
+    torch.testing.assert_close(gradient, torch.autograd.grad(loss(x.float(), target), x)[0])
+    assert ("= sum(" in fuser.programs()[1].ir) == (dim == 0)

@@ -92,6 +92,15 @@ def softmax_backward(grad: Value, y: Value, dim: int, input_dtype: torch.dtype) 
     return y * (grad - (grad * y).reduce("sum", y.axes(dim), keepdim=True))
 
 
+def _lone_element(x: Value, axis: int) -> Value | None:
+    if x.op == "cast" and isinstance(x.operands[0], Value):
+        lone = _lone_element(x.operands[0], axis)
+        return None if lone is None else lone.to(x.dtype)
+    return x.lone[1] if x.lone is not None and x.lone[0] == axis else None
+
+
 @formula(aten._log_softmax_backward_data)
 def log_softmax_backward(grad: Value, y: Value, dim: int, input_dtype: torch.dtype) -> Value:
-    return grad - apply("exp", y) * grad.reduce("sum", y.axes(dim), keepdim=True)
+    lone = _lone_element(grad, y.axis(dim))
+    # A sum starts from a positive zero.
+    return grad - apply("exp", y) * (grad.reduce("sum", y.axes(dim), keepdim=True) if lone is None else lone + 0)

@@ -50,4 +50,7 @@ def nll_loss_backward(
         slope = slope / total_weight.widened()
     axis = _class_axis(x)
     hit = x.builder.arange(x.shape[axis]).along(axis, x.rank).eq(classes)
-    return where(hit, where(counts, slope if weights is None else slope * weights, 0), 0)
+    slope = where(counts, slope if weights is None else slope * weights, 0)
+    result = where(hit, slope, 0)
+    result.lone = axis, slope
+    return result

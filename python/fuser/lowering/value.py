@@ -50,6 +50,8 @@ class Value:
     device: int = field(init=False)
     example: torch.Tensor | None = None
     """The fake tensor of the FX node that this value is the result of. Without one it is still internal to a rule."""
+    lone: tuple[int, Value] | None = None
+    """An axis along which only one element may differ from zero, and that element."""
 
     @property
     def rank(self) -> int:
