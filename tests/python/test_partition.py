@@ -29,6 +29,36 @@ def test_pointwise_work_is_done_again(device):
     assert saved_by(lambda x, bias: F.silu(F.gelu(x + bias)) * x.sigmoid(), x, bias, device=device) == []
 
 
+NORMS = {
+    "group": lambda x, w, b: F.silu(F.group_norm(x, 2, w, b)),
+    "group, modulated": lambda x, w, b: F.gelu(F.group_norm(x, 2) * w[:, None, None] + b[:, None, None]),
+    "instance": lambda x, w, b: F.leaky_relu(F.instance_norm(x, weight=w, bias=b)),
+    "batch": lambda x, w, b: F.hardswish(F.batch_norm(x, b.detach() * 0, w.detach() * 0, w, b, training=True)),
+    "batch, ReLU": lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True).relu() * 2,
+    "layer": lambda x, w, b: F.layer_norm(x, [6]) * w + b,
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norms_result_is_computed_again_from_its_statistics(name, device):
+    x, weight, bias = (parameter(*shape, device=device) for shape in ((3, 6, 5, 6), (6,), (6,)))
+    assert saved_by(NORMS[name], x, weight, bias, device=device)[0][1] <= x.numel() // 6
+
+
+@pytest.mark.parametrize("name", NORMS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradients_of_a_norm_that_is_computed_again(name, dynamic, device):
+    x, weight, bias = (torch.randn(shape, device=device) for shape in ((3, 6, 5, 6), (6,), (6,)))
+    x = x if dynamic else x.contiguous(memory_format=torch.channels_last)
+    assert_gradients_match(NORMS[name], x, weight, bias, dynamic=dynamic, **unfused(device))
+
+
+def test_a_narrow_group_norm_is_computed_from_unrounded_statistics(device):
+    x = (parameter(2, 4, 64, device=device).detach() + 100).bfloat16().requires_grad_()
+    y = compile_with_fuser(lambda x: F.silu(F.group_norm(x, 2)))(x)
+    torch.testing.assert_close(y, F.silu(F.group_norm(x.float(), 2)).bfloat16())
+
+
 def test_cross_entropy_saves_only_the_statistics_of_rows(device):
     logits, labels = parameter(8, 50, device=device, dtype=torch.bfloat16), torch.arange(8, device=device)
     saved = saved_by(lambda logits, labels: F.cross_entropy(logits.float(), labels), logits, labels, device=device)

@@ -1,14 +1,13 @@
 """Rewrites the backward half of a joint graph, so that it reads less and the partition finds a cheaper cut."""
 
 import math
-import operator
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
 from fuser.lowering.library import storage_of
-from fuser.lowering.nodes import add_call, calls, replace_in_memory, returned_memory, same, source_of
+from fuser.lowering.nodes import add_call, calls, replace_in_memory, returned_memory, same
 from fuser.lowering.rules import aten
 
 _MAX_POOL_BACKWARD: dict[Any, int] = {
@@ -26,7 +25,6 @@ def rewrite_gradients(joint: Graph) -> None:
             # It takes the running statistics and does not read them.
             node.update_arg(3, None)
             node.update_arg(4, None)
-            _normalize_again(node)
     for node in calls(joint, aten.embedding_dense_backward.default):
         _accumulate_in_tied_gradient(node)
     returned = returned_memory(joint)
@@ -46,28 +44,6 @@ def _narrow_indices(backward: Node) -> None:
     if isinstance(area, int) and area < 2**31:
         narrow = _converted(indices.next, indices, torch.int16 if area < 2**15 else torch.int32)
         backward.replace_input_with(indices, _converted(backward, narrow, torch.int64))
-
-
-def _normalize_again(backward: Node) -> None:
-    """A ReLU after a batch norm gets its mask from the norm's input, which this kernel reads in any case."""
-    masked, x, weight, _, _, mean, rstd = backward.args[:_IS_TRAINING]
-    assert isinstance(masked, Node) and isinstance(x, Node) and isinstance(mean, Node)
-    if masked.target is not aten.threshold_backward.default or mean.target is not operator.getitem:
-        return
-    relu, norm = source_of(masked.all_input_nodes[-1]), mean.all_input_nodes[0]
-    if relu.target is not aten.relu.default or norm.target is not aten._native_batch_norm_legit_functional.default:
-        return
-    # On the CPU the statistics may have been rounded since.
-    if source_of(relu.all_input_nodes[0]).args != (norm, 0) or mean.meta["val"].itemsize < 4:
-        return
-    y, example = x, x.meta["val"]
-    # These are the steps of the norm's rule, so the signs are those that the forward pass saw.
-    steps = (aten.sub.Tensor, aten.mul.Tensor, aten.mul.Tensor, aten.add.Tensor)
-    for step, per_channel in zip(steps, (mean, rstd, weight, norm.args[2]), strict=True):
-        if per_channel is not None:
-            shaped = add_call(masked, aten.view.default, per_channel, [-1, *[1] * (example.dim() - 2)])
-            y = add_call(masked, step, y, shaped)
-    masked.update_arg(1, _converted(masked, y, example.dtype))
 
 
 def _accumulate_in_tied_gradient(backward: Node) -> None:

@@ -13,6 +13,7 @@ from fuser.lowering.complex_parts import split_complex
 from fuser.lowering.gradients import rewrite_gradients
 from fuser.lowering.layouts import choose_layouts
 from fuser.lowering.nodes import calls, merge_duplicates
+from fuser.lowering.norm_results import spell_norm_results
 from fuser.lowering.rules import RULES, aten
 from fuser.lowering.scalars import UnsupportedError
 
@@ -36,6 +37,7 @@ def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tupl
         # Traced in the gradient of index_fill, its result gets a fixed size.
         raise UnsupportedError("the number of unique elements depends on data")
     split_complex(joint.graph)
+    spell_norm_results(joint.graph)
     merge_duplicates(joint.graph)
     rewrite_gradients(joint.graph)
     choose_layouts(joint.graph)
