@@ -49,7 +49,7 @@ def is_sole_owner(tensor: torch.Tensor, nbytes: int) -> bool:
 
 def _ownership(tensor: torch.Tensor) -> tuple[int, ...]:
     storage = tensor.untyped_storage()
-    holders = tensor._use_count()  # type: ignore[attr-defined]
+    holders = tensor._use_count()  # type: ignore[attr-defined, unused-ignore]
     return (
         holders,
         torch._C._storage_Use_Count(storage._cdata),

@@ -58,3 +58,17 @@ def test_a_changing_number_compiles_once(numbers, device):
     for number in numbers:
         assert_call_matches(compiled, fn, [torch.randn(9, device=device), number])
     assert len(fuser.programs()) == 1
+
+
+def test_an_index_that_changes_between_calls_may_count_from_either_end(device):
+    def fn(x, index):
+        return x.sin()[:, index] * 2
+
+    compiled, x = compile_with_fuser(fn, dynamic=True), torch.randn(3, 9, 4, device=device, requires_grad=True)
+    for index in (5, 8, -2, -9, 0):
+        results = compiled(x, index), fn(x, index)
+        torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in results))
+        assert not fallbacks()
+    for index in (9, -10):
+        with pytest.raises((IndexError, RuntimeError), match="out of"):
+            compiled(x, index)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy
-from torch.utils._sympy.functions import Max, Min
+from torch.utils._sympy.functions import Max, Min, PythonMod
 
 from fuser.lowering.rules import RULES, Result, Rule, aten, prims, register, rule, rule_with_result, view_rule
 from fuser.lowering.scalars import Scalar, Size, UnsupportedError, plain
@@ -80,9 +80,15 @@ def _from_start(position: Size, size: Size) -> Size:
     return position + size if sign.is_negative else position
 
 
+def _selected(index: Size, size: Size) -> Size:
+    """Dynamo guards that an index is within its axis, on either side of zero."""
+    sign = sympy.sympify(index)
+    return _from_start(index, size) if sign.is_nonnegative or sign.is_negative else PythonMod(index, size)
+
+
 @view_rule(aten.select.int)
 def select(result: Result, x: Value, dim: int, index: Size) -> Value:
-    return x.narrow(x.axis(dim), _from_start(index, x.shape[dim]), 1).reshape(result.shape)
+    return x.narrow(x.axis(dim), _selected(index, x.shape[dim]), 1).reshape(result.shape)
 
 
 def _pieces(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
@@ -194,7 +200,7 @@ def slice_scatter(
 
 
 def _at_index(part: Value, axis: int, size: Size, index: Size, otherwise: Value | Scalar) -> Value:
-    chosen = part.builder.arange(size).along(axis, part.rank + 1).eq(_from_start(index, size))
+    chosen = part.builder.arange(size).along(axis, part.rank + 1).eq(_selected(index, size))
     return where(chosen, part.unsqueeze(axis) if part.rank else part, otherwise)
 
 
