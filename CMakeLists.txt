@@ -1,9 +1,14 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(fuser VERSION 0.1.0 LANGUAGES CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "fuser needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}.")
+endif()
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# There are no modules, and scanning for them would run the preprocessor twice.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -13,6 +18,8 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # The reference evaluator rounds each operation by itself.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -ffp-contract=off)
+# Debian's Abseil includes <ciso646>, which the standard library answers with a #warning.
+add_compile_options(-Wno-cpp)
 
 set(FUSER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 option(FUSER_FUZZ "Link the libFuzzer programs; needs Clang" OFF)
@@ -28,7 +35,8 @@ endif()
 find_program(CCACHE ccache)
 if(CCACHE)
   # With relative paths, clones in other folders share the cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+    CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
 find_package(absl REQUIRED)
@@ -37,6 +45,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 
 include(cmake/Install.cmake)
+include(cmake/Precompile.cmake)
 include(cmake/PythonPackage.cmake)
 
 # A layer of the compiler: the sources of the calling folder, which use only the libraries named.
@@ -44,9 +53,14 @@ function(fuser_layer name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(fuser_${name} STATIC ${sources})
   add_library(fuser::${name} ALIAS fuser_${name})
-  target_compile_features(fuser_${name} PUBLIC cxx_std_20)
+  target_compile_features(fuser_${name} PUBLIC cxx_std_23)
   target_include_directories(fuser_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(fuser_${name} PUBLIC ${ARGN})
+  if(name STREQUAL "ir")
+    fuser_precompile(fuser_ir)
+  else()
+    target_precompile_headers(fuser_${name} REUSE_FROM fuser_ir)
+  endif()
   fuser_install_layer(${name})
 endfunction()
 

@@ -37,7 +37,7 @@ bench:
 
 lint: all
 	@$(setup) lint
-	git ls-files -co --exclude-standard '*.cpp' '*.h' | xargs clang-format --dry-run --Werror
+	git ls-files -co --exclude-standard '*.cpp' '*.h' | xargs clang-format-22 --dry-run --Werror
 	$(python) -m ruff check .
 	$(python) -m ruff format --check .
 	$(python) -m mypy

@@ -40,7 +40,7 @@ uintmax_t shard_limit() {
 }
 
 void require_private(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) refuse("{}: {}", path.string(), std::strerror(errno));
   if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
     refuse("another user may write to {}", path.string());

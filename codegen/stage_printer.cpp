@@ -26,7 +26,7 @@ class StagePrinter {
 
   void run() {
     loops_.place_thread();
-    const bool checks = std::ranges::count(body_.values, Kind::kChecked, &Value::kind) > 0;
+    const bool checks = std::ranges::contains(body_.values, Kind::kChecked, &Value::kind);
     if (checks) draft_.line("bool strayed = false;");
     meetings_.form_crew();
     shared_bytes_ += loops_.start(shared_bytes_);
@@ -124,7 +124,7 @@ class StagePrinter {
       if ((value.variables & kColumnBits) != 0 || values_.is_known(id) || !is_named) return;
       if (mapping_.rows.lanes == 1 || (value.variables & kRowLaneBit) == 0) {
         values_.value(id);
-      } else if (std::ranges::count(hoisted, id) == 0) {
+      } else if (!std::ranges::contains(hoisted, id)) {
         hoisted.push_back(id);
       }
     };
@@ -328,7 +328,7 @@ class StagePrinter {
   void store_states(std::span<const ValueId> reductions, std::string_view part, const std::string& condition,
                     const std::string& step, uint32_t lane) {
     for (const Partial& partial : stage_.partials) {
-      if (std::ranges::count(reductions, partial.value) == 0) continue;
+      if (!std::ranges::contains(reductions, partial.value)) continue;
       const Value& value = body_.values[partial.value];
       const std::string states = values_.name(partial.value, "state") + step;
       auto print = [&](const Index& place, uint32_t variables, fmt::format_string<std::string, std::string> action,

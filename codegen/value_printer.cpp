@@ -8,6 +8,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "ir/inference.h"
 #include "ir/tensor.h"
@@ -77,7 +78,7 @@ std::string_view memory_type(DType type) {
   constexpr std::array<std::string_view, 6> kIntegers = {"bool", "u8", "i8", "short", "int", "i64"};
   if (is_narrow_float(type)) return name_of(type);
   if (is_float(type)) return type == DType::kF32 ? "float" : "double";
-  return kIntegers[static_cast<size_t>(type)];
+  return kIntegers[std::to_underlying(type)];
 }
 
 std::string_view register_type(DType type) { return memory_type(arithmetic_type(type)); }

@@ -123,7 +123,7 @@ Bounds scan(const Graph& graph, const Node& node, const Bounds& operand) {
 // Operations that only move elements move each end by itself.
 Bounds moved(const Graph& graph, const Node& node, OperandBounds operands) {
   Bounds result = allocate_bounds(node);
-  for (Tensor Bounds::*end : {&Bounds::low, &Bounds::high}) {
+  for (Tensor Bounds::* end : {&Bounds::low, &Bounds::high}) {
     std::vector<Tensor> ends;
     for (const Bounds& operand : operands) ends.push_back(operand.*end);
     evaluate_node(graph, node, ends, result.*end, /*wide=*/true);
@@ -222,7 +222,7 @@ Precisions needed_precisions(const Graph& graph) {
   const std::vector<Numerics> numerics = decide_numerics(graph, std::vector<bool>(graph.size()));
   Precisions precisions;
   for (NodeId id = 0; id < graph.size(); ++id) precisions.push_back(graph[id].type.dtype);
-  const DType narrow = std::ranges::count(precisions, DType::kF16) > 0 ? DType::kF16 : DType::kBF16;
+  const DType narrow = std::ranges::contains(precisions, DType::kF16) ? DType::kF16 : DType::kBF16;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (precisions[id] == DType::kF32 && numerics[id].approximate) precisions[id] = narrow;
   }

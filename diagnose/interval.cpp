@@ -76,7 +76,7 @@ bool escapes_probes(Op op, DType type, const Interval& a, const Interval& b) {
 bool has_short_form(Op op) {
   constexpr std::array kOps = {Op::kExp,   Op::kExp2, Op::kExpm1,   Op::kLog,  Op::kLog2, Op::kLog10,
                                Op::kLog1p, Op::kPow,  Op::kSigmoid, Op::kTanh, Op::kErf,  Op::kErfc};
-  return std::ranges::count(kOps, op) > 0;
+  return std::ranges::contains(kOps, op);
 }
 
 Interval with_function_error(Interval result, Op op, DType type, DType precision, const Interval& operand) {

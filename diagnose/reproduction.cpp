@@ -67,7 +67,7 @@ std::vector<InputDescription> describe_inputs(const Graph& graph, const CallReco
 }
 
 std::string reproduction_options(const Graph& graph, const CallRecord& call, const Gpu& gpu) {
-  std::string options = std::ranges::count(known_gpus(), gpu.name, &Gpu::name) > 0 ? " --gpu " + gpu.name : "";
+  std::string options = std::ranges::contains(known_gpus(), gpu.name, &Gpu::name) ? " --gpu " + gpu.name : "";
   if (!gpu.cooperates) options += " --shared-gpu";
   for (size_t position = 0; position < call.inputs.size(); ++position) {
     const Node& input = graph[graph.inputs()[position]];

@@ -60,7 +60,7 @@ Case after(const Case& from, const Cut& cut) {
         !std::ranges::binary_search(cut.operations, id) && (old[id].op != Op::kResult || stays[old[id].operands[0]]);
   }
   auto read_for = [&](NodeId id) {
-    return cut.stand_in != kNoNode && std::ranges::count(cut.operations, id) > 0 ? cut.stand_in : id;
+    return cut.stand_in != kNoNode && std::ranges::contains(cut.operations, id) ? cut.stand_in : id;
   };
   std::vector<bool> is_read(old.size());
   for (NodeId id = 0; id < old.size(); ++id) {
@@ -76,7 +76,7 @@ Case after(const Case& from, const Cut& cut) {
     for (NodeId& operand : node.operands) operand = copies[read_for(operand)];
     if (node.op == Op::kInput) sources.push_back(id);
     copies[id] = result.graph.add({node.op, node.operands, node.attributes, node.name, node.location});
-    const bool was_output = cut.keeps_outputs && std::ranges::count(old.outputs(), id) > 0;
+    const bool was_output = cut.keeps_outputs && std::ranges::contains(old.outputs(), id);
     if (stays[id] && has_value(old[id]) && (was_output || !is_read[id])) result.graph.add_output(copies[id]);
   }
   if (from.inputs.size() != old.inputs().size()) return result;
@@ -125,7 +125,7 @@ Attributes reshaped(const Node& node, std::span<const Extent> dims, const Reshap
   for (auto [key, value] : substituted.entries()) {
     if (auto* type = std::get_if<TensorType>(&value)) type->shape = reshaping(type->shape);
     if (key == Key::kShape) value = to_numbers(reshaping(substituted.extents(key)));
-    if (key == Key::kStrides && std::ranges::count(hints_of(node.type.shape), reshaping.extent) > 0)
+    if (key == Key::kStrides && std::ranges::contains(hints_of(node.type.shape), reshaping.extent))
       value = to_numbers(dense_strides(node, reshaping));
     if (key != Key::kStrides || reshaping.keeps_layouts) result.set(key, std::move(value));
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "ir/error.h"
 
@@ -59,7 +60,7 @@ constexpr std::array<KeyRow, 21> kKeys = {{
     {"arguments", is<std::string>, "a string"},
 }};
 
-const KeyRow& row(Key key) { return kKeys[static_cast<size_t>(key)]; }
+const KeyRow& row(Key key) { return kKeys[std::to_underlying(key)]; }
 uint32_t bit(Key key) { return 1U << static_cast<unsigned>(key); }
 
 struct KeySets {
@@ -82,7 +83,7 @@ const KeySets& keys_of(Op op) {
     }
     return sets;
   }();
-  return table[static_cast<size_t>(op)];
+  return table[std::to_underlying(op)];
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ bool write_all(int file, std::string_view bytes) {
 
 std::string read_file(const std::string& path, size_t most_bytes) {
   std::ifstream file(path, std::ios::binary);
-  struct stat status {};
+  struct stat status{};
   if (!file || stat(path.c_str(), &status) != 0) refuse("{}: {}", path, std::strerror(errno));
   if (S_ISDIR(status.st_mode)) refuse("{}: this is a folder, not a file", path);
   auto require_within_limit = [&](size_t size) {
@@ -50,7 +50,7 @@ std::string read_file(const std::string& path, size_t most_bytes) {
 
 void write_file(const std::string& path, std::string_view bytes, unsigned permissions) {
   constexpr int kFlags = O_WRONLY | O_CREAT | O_CLOEXEC;
-  struct stat status {};
+  struct stat status{};
   const bool exists = lstat(path.c_str(), &status) == 0;
   // Renaming would replace a link or a device, and not write to it; and it would ignore that a file is read-only.
   if (exists && (!S_ISREG(status.st_mode) || access(path.c_str(), W_OK) != 0)) {

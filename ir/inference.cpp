@@ -267,7 +267,7 @@ class Inference {
       const Extent others = -product(shape());
       if (less(0, others)) *inferred = floor_div(elements, others);
     }
-    if (std::ranges::count(shape(), Extent(-1)) > 0 || !equal(node_.type.elements(), elements)) {
+    if (std::ranges::contains(shape(), Extent(-1)) || !equal(node_.type.elements(), elements)) {
       refuse("{} cannot take the shape {}", described(operand(0)), list_text(attributes_.extents(Key::kShape)));
     }
   }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 // The pointwise operations. A row gives the name, the number of operands, the type rule, the cost in GPU instructions,
 // and the meaning for floats and for integers and booleans: C++ over the operands a, b and c, all of type T. The
@@ -170,7 +171,7 @@ struct OpInfo {
 };
 
 std::span<const OpInfo> all_ops();
-inline const OpInfo& info(Op op) { return all_ops()[static_cast<size_t>(op)]; }
+inline const OpInfo& info(Op op) { return all_ops()[std::to_underlying(op)]; }
 inline bool reinterprets(Op op) { return op == Op::kToBits || op == Op::kFromBits; }
 std::optional<Op> find_op(std::string_view name);
 

@@ -99,7 +99,7 @@ class LineParser {
   }
   std::string new_name() {
     std::string name(word("a name"));
-    if (std::ranges::count(kReservedWords, name) > 0) refuse("'{}' is a literal and cannot be a name", name);
+    if (std::ranges::contains(kReservedWords, name)) refuse("'{}' is a literal and cannot be a name", name);
     if (graph_.find(name) || graph_.find_dim(name)) refuse("'{}' is already defined", name);
     require("=");
     return name;
@@ -344,7 +344,7 @@ Graph parse_graph(std::string_view text, const std::string& file) {
   for (; !text.empty(); ++location.line) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string_view line = text.substr(0, end);
-    if (line.find('\0') != std::string_view::npos) refuse_at(location, "this is not UTF-8 text");
+    if (line.contains('\0')) refuse_at(location, "this is not UTF-8 text");
     parse_line(graph, line, location);
     text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
   }

@@ -52,7 +52,7 @@ Element apply(Op op, const std::array<Element, 3>& operands) {
 // Calls `visit` with each position of a shape, in row-major order.
 template <class Visit>
 void for_each_position(const Sizes& sizes, Visit visit) {
-  if (std::ranges::count(sizes, 0) > 0) return;
+  if (std::ranges::contains(sizes, 0)) return;
   Sizes position(sizes.size(), 0);
   while (true) {
     visit(position);
@@ -286,7 +286,7 @@ class NodeEvaluator {
 
   void scatter() const {
     const DType type = result_.dtype;
-    fill_from([](const Sizes&) {});
+    fill_from([](Sizes&) {});
     for_each_position(operands_[1].sizes, [&, dim = dim_of(node_, rank())](Sizes position) {
       Element element = read_as(operands_[2], position, type);
       follow_index(position, dim);

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "ir/in_place.h"
 #include "ir/inference.h"
@@ -20,7 +21,7 @@ struct Speller {
 
   void operator()(bool value) { words.push_back(value); }
   void operator()(double value) { words.push_back(std::bit_cast<int64_t>(value)); }
-  void operator()(DType type) { words.push_back(static_cast<int64_t>(type)); }
+  void operator()(DType type) { words.push_back(std::to_underlying(type)); }
   void operator()(Device device) { words.push_back(device.index); }
   void operator()(Extent extent) {
     words.push_back(extent.hint());
@@ -45,13 +46,13 @@ struct Speller {
 };
 
 Words spell(const Node& node, const Operands& operands) {
-  Words words = {static_cast<int64_t>(node.op)};
+  Words words = {std::to_underlying(node.op)};
   Speller speller{words};
   speller(operands);
   speller(node.layout.strides);
   for (const auto& [key, value] : node.attributes.entries()) {
     if (key == Key::kStrides) continue;  // whether given or not, they are those of the layout
-    words.push_back(static_cast<int64_t>(key));
+    words.push_back(std::to_underlying(key));
     speller(value);
   }
   return words;
@@ -61,7 +62,7 @@ Words spell(const Node& node, const Operands& operands) {
 bool may_return_a_view(const Node& library) {
   if (library.op != Op::kExtern) return true;
   const auto& target = library.attributes.get<std::string>(Key::kTarget);
-  auto has = [&](const char* part) { return target.find(part) != std::string::npos; };
+  auto has = [&](const char* part) { return target.contains(part); };
   return !target.starts_with("aten.") || !(has("mm.") || has("convolution") || has("attention"));
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 namespace fuser {
 namespace {
@@ -29,7 +30,7 @@ constexpr std::array<DTypeRow, 13> kDTypes = {{{"bool", 1, 0},
                                                {"f64", 8, 52},
                                                {"opaque", 0, 0}}};
 
-const DTypeRow& row(DType type) { return kDTypes[static_cast<size_t>(type)]; }
+const DTypeRow& row(DType type) { return kDTypes[std::to_underlying(type)]; }
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <utility>
 #include <vector>
 
 namespace fuser::log {
@@ -41,7 +42,7 @@ uint32_t events_named(std::string_view name, Level level) {
 
 }  // namespace
 
-std::string_view name_of(Channel channel) { return kNames[static_cast<size_t>(channel)]; }
+std::string_view name_of(Channel channel) { return kNames[std::to_underlying(channel)]; }
 
 Selection select_channels(std::string_view list) {
   Selection selection;

@@ -178,7 +178,7 @@ Executable::Executable(std::shared_ptr<const Schedule> schedule, size_t declared
   const Graph& graph = schedule_->graph;
   for (int position : misaligned_inputs) misaligned_[position] = true;
   for (NodeId input : graph.inputs()) written_.push_back(graph.store_into(input) != kNoNode);
-  has_stores_ = std::ranges::count(written_, true) > 0;
+  has_stores_ = std::ranges::contains(written_, true);
   const auto& dims = graph.symbols()->dims();
   free_strides_.resize(dims.size() - declared_dims);
   for (size_t position = 0; position < graph.inputs().size(); ++position) {

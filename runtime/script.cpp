@@ -225,7 +225,7 @@ class ScriptWriter {
     std::vector<LaunchOn> launches;
     for (size_t number = 0; number < kernels.size(); ++number) {
       const Step& step = schedule_.steps[number];
-      if (!step.device.is_host() && std::ranges::count(script_.gpus, step.device) == 0)
+      if (!step.device.is_host() && !std::ranges::contains(script_.gpus, step.device))
         script_.gpus.push_back(step.device);
       if (step.kind != Step::Kind::kKernel) continue;
       kernels[number] = generate(schedule_, step);
@@ -264,7 +264,7 @@ class ScriptWriter {
       must_stay[homes_[input].slot] = must_stay[homes_[input].slot] || graph_.store_into(input) != kNoNode;
     for (size_t number = 0; number < script_.instructions.size(); ++number) {
       auto* allocate = std::get_if<Allocate>(&script_.instructions[number]);
-      if (allocate != nullptr && std::ranges::count(pools_, allocate->place.slot, &Pool::slot) == 0)
+      if (allocate != nullptr && !std::ranges::contains(pools_, allocate->place.slot, &Pool::slot))
         allocations[allocate->place.slot] = allocate;
       const auto* kernel = std::get_if<RunKernel>(&script_.instructions[number]);
       if (kernel == nullptr) continue;

@@ -1,13 +1,14 @@
 #include "scheduler/exactness.h"
 
 #include <span>
+#include <utility>
 
 #include "ir/tensor.h"
 
 namespace fuser {
 namespace {
 
-uint32_t bit(DType type) { return 1U << static_cast<int>(type); }
+uint32_t bit(DType type) { return 1U << std::to_underlying(type); }
 
 // The operands that an operation chooses its result from, apart from the sign and zero.
 std::span<const ValueId> choices(const Value& value) {

@@ -49,7 +49,7 @@ bool reduces_fastest_dim(const Graph& graph, NodeId reduction) {
   const Dims order = memory_order(operand.type.shape, operand.layout.strides);
   const auto fastest =
       std::find_if(order.rbegin(), order.rend(), [&](int dim) { return operand.type.shape[dim] != 1; });
-  return fastest == order.rend() || std::ranges::count(dims_of(graph[reduction], operand.type.rank()), *fastest) > 0;
+  return fastest == order.rend() || std::ranges::contains(dims_of(graph[reduction], operand.type.rank()), *fastest);
 }
 
 AxisSet row_axes(const Graph& graph, const Space& space) {

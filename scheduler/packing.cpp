@@ -138,7 +138,7 @@ class Packer {
     if (entry.previous == kNoGroup) first_ = entry.next;
     launch_.members.push_back(id);
     if (!plans_[id]) return;
-    if (std::ranges::count(launch_.forms, entry.form) == 0) launch_.forms.push_back(entry.form);
+    if (!std::ranges::contains(launch_.forms, entry.form)) launch_.forms.push_back(entry.form);
     launch_.longest = launch_.longest == kNoGroup ? id : longer(launch_.longest, id);
     if (is_hungry(*plans_[id])) launch_.hungry = id;
     launch_.plain_us += plain_us(id);
@@ -211,7 +211,7 @@ class Packer {
     for (GroupId side : {launch_.members[0], id}) {
       if (!shares_launches(*plans_[side])) return own_launch(groups_, side);
     }
-    const bool new_form = std::ranges::count(launch_.forms, entries_[id].form) == 0;
+    const bool new_form = !std::ranges::contains(launch_.forms, entries_[id].form);
     if (launch_.words + plans_[id]->argument_words() > kMaxArgumentWords ||
         (new_form && launch_.forms.size() == kMaxForms))
       return Rejection{Reason::kForeachLimit, {std::ssize(launch_.members), std::ssize(launch_.forms)}};

@@ -28,7 +28,7 @@ void add_cuts(const Body& body, ValueId mask, std::vector<Cuts>& cuts) {
   if (body.algebra[atom].kind != Atom::Kind::kVariable || (coefficient != 1 && coefficient != -1)) return;
   Cuts& own = cuts[body.algebra[atom].source];
   const Extent cut = coefficient == 1 ? -value.index.constant : value.index.constant + 1;
-  if (std::ranges::count(own, cut.hint(), &Extent::hint) == 0) own.push_back(cut);
+  if (!std::ranges::contains(own, cut.hint(), &Extent::hint)) own.push_back(cut);
 }
 
 size_t count_varying_lengths(const Cuts& ends) {
@@ -57,7 +57,7 @@ bool fit_reductions(const Graph& graph, std::span<const NodeId> members, const S
   const Body body = lower(graph, without, rules);
   bool needed = false;
   for (const Anchor& reduction : piece.reductions) {
-    if (std::ranges::count(body.buffers, reduction.node, &Buffer::node) == 0) continue;
+    if (!std::ranges::contains(body.buffers, reduction.node, &Buffer::node)) continue;
     needed = true;
     const int64_t most = kMostTerms * piece.count(set_of(reduction.reduced)).hint();
     if (reduction.axes.empty() || reduction.reduced.empty() ||

@@ -277,7 +277,7 @@ class Planner {
     Body body = lower(graph_, space, rules_);
     for (Buffer& buffer : body.buffers) {
       const NodeId input = updated_input(graph_, buffer.node);
-      buffer.aligned = std::ranges::count(context_.misaligned, input == kNoNode ? buffer.node : input) == 0;
+      buffer.aligned = !std::ranges::contains(context_.misaligned, input == kNoNode ? buffer.node : input);
     }
     std::optional<AxisSet> along;
     if (selection.reductions != 0)
@@ -289,7 +289,7 @@ class Planner {
     const bool finishes = arrangement.reduces_along && mapping.finishes_rows();
     if ((selection.local != 0 && !finishes) || !arrangement.holds_segments) return false;
 
-    std::erase_if(pending_, [&](const Anchor* write) { return std::ranges::count(selection.writes, write) > 0; });
+    std::erase_if(pending_, [&](const Anchor* write) { return std::ranges::contains(selection.writes, write); });
     for (const Anchor* write : selection.writes) {
       if (reloads_ && write->domain() == space_.all() && bit_of(write->node) == 0) rules_.written.insert(write->node);
     }

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 
 #include "ir/graph.h"
@@ -45,7 +46,7 @@ struct ReasonInfo {
 };
 
 std::span<const ReasonInfo> all_reasons();
-inline const ReasonInfo& info(Reason reason) { return all_reasons()[static_cast<size_t>(reason)]; }
+inline const ReasonInfo& info(Reason reason) { return all_reasons()[std::to_underlying(reason)]; }
 
 // A reason, and the figures behind it. Nothing is formatted until someone asks for the message.
 struct Rejection {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "scheduler/cost.h"
 #include "scheduler/recompute.h"
@@ -305,7 +306,7 @@ class Rounds {
 
 std::string_view name_of(Joining how) {
   constexpr std::array<std::string_view, 3> kNames = {"merged", "recomputed", "packed"};
-  return kNames[static_cast<size_t>(how)];
+  return kNames[std::to_underlying(how)];
 }
 
 FusionResult run_rounds(Groups& groups, const ScheduleOptions& options, Observer* observer) {

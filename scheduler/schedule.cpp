@@ -20,7 +20,7 @@ std::string kernel_name(const Graph& graph, const Step& step) {
   constexpr uint64_t kShortHash = 0xffff;
   std::vector<Op> ops;
   for (NodeId id : step.nodes) {
-    if (!graph.is_view(id) && std::ranges::count(ops, graph[id].op) == 0) ops.push_back(graph[id].op);
+    if (!graph.is_view(id) && !std::ranges::contains(ops, graph[id].op)) ops.push_back(graph[id].op);
   }
   auto interest = [](Op op) {
     return info(op).kind == OpKind::kPointwise ? info(op).cost : op == Op::kStore ? 0 : 1000;

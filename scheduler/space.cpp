@@ -25,7 +25,7 @@ Extent Space::count(AxisSet set) const {
   return count;
 }
 
-bool Space::floats() const { return std::ranges::count(reductions, Anchor::Fit::kFloating, &Anchor::fit) > 0; }
+bool Space::floats() const { return std::ranges::contains(reductions, Anchor::Fit::kFloating, &Anchor::fit); }
 
 void Space::split(int axis, Extent inner) {
   const auto added = static_cast<uint8_t>(extents.size());
@@ -62,7 +62,7 @@ Space space_of(const Graph& graph, NodeId id, bool fills) {
   const Axes* previous = nullptr;
   for (int dim = 0; dim < domain.rank(); ++dim) {
     if (domain.shape[dim] == 1) continue;
-    Axes& list = std::ranges::count(reduced, dim) > 0 ? anchor.reduced : anchor.axes;
+    Axes& list = std::ranges::contains(reduced, dim) ? anchor.reduced : anchor.axes;
     if (&list != previous) {
       list.push_back(space.extents.size());
       space.extents.push_back(1);

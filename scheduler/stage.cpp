@@ -126,9 +126,8 @@ class StageBinder {
   // An address in its buffer comes out right even if its terms wrap on the way; a numerator must not wrap.
   bool is_narrow_address(const Index& address) const {
     const IndexAlgebra& algebra = stage_.body.algebra;
-    return std::ranges::all_of(address.terms, [&](const Index::Term& term) {
-      return fits_32_bits(algebra, {0, {term}});
-    });
+    return std::ranges::all_of(address.terms,
+                               [&](const Index::Term& term) { return fits_32_bits(algebra, {0, {term}}); });
   }
 
   // Streamed vectors take the room that the mapping has set aside, for as long as it lasts.

@@ -144,7 +144,7 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
     }
     if (value.kind == Value::Kind::kHostScalar) {
       const auto reader = std::ranges::find_if(
-          rules.members, [&](NodeId id) { return std::ranges::count(graph[id].operands, value.node) > 0; });
+          rules.members, [&](NodeId id) { return std::ranges::contains(graph[id].operands, value.node); });
       summary.add_read(graph, {graph.base(value.node), *reader, true});
     }
     if (value.kind != Value::Kind::kLoad || summary.find_write(body.buffers[value.buffer].node) != nullptr) continue;
@@ -243,7 +243,7 @@ void Summary::add_read(const Graph& graph, Read read) {
 }
 
 bool Summary::can_write(NodeId reduction) const {
-  return !space.floats() && std::ranges::count(space.reductions, reduction, &Anchor::node) > 0;
+  return !space.floats() && std::ranges::contains(space.reductions, reduction, &Anchor::node);
 }
 
 void Summary::write_reduction(const Graph& graph, NodeId node) {

@@ -195,7 +195,7 @@ class Inquiry {
     std::vector<Reason> hinted;
     for (size_t place = 0; place < std::min(path.size(), kShownSteps); ++place) {
       const Boundary* boundary = boundary_at(path[place].edge);
-      if (boundary == nullptr || std::ranges::count(hinted, boundary->rejection.reason) > 0) continue;
+      if (boundary == nullptr || std::ranges::contains(hinted, boundary->rejection.reason)) continue;
       const ReasonInfo& reason = info(hinted.emplace_back(boundary->rejection.reason));
       text += fmt::format("  hint for {}: {}\n", reason.code, reason.hint);
     }

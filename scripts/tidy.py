@@ -22,6 +22,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fuser-tidy"
+TIDY = "clang-tidy-22"
+# Clang cannot read GCC's precompiled headers.
+PRECOMPILED = re.compile(r" (-fpch-preprocess|-Winvalid-pch|-include \S+cmake_pch.hxx)")
 BLAME = re.compile(r"^(/.+?):\d+:\d+: (?:error: .*|note: .* requested here)$", re.MULTILINE)
 
 
@@ -37,8 +40,16 @@ def digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+@functools.cache
+def installation_of(compiler: str) -> Path:
+    """Where its standard library is. Clang would take the system's, which may be older."""
+    return Path(subprocess.check_output([compiler, "-print-libgcc-file-name"], text=True).strip()).resolve().parent
+
+
 def describe(build: Path, path: Path, command: str, version: bytes) -> Source:
-    _, *flags, _, target, _, _ = shlex.split(command)  # COMPILER FLAGS... -o TARGET -c SOURCE
+    # COMPILER FLAGS... -o TARGET -c SOURCE
+    compiler, *flags, _, target, _, _ = shlex.split(PRECOMPILED.sub("", command))
+    flags.append(f"--gcc-install-dir={installation_of(compiler)}")
     listing = subprocess.check_output(["ninja", "-t", "deps", target], cwd=build, text=True)
     files = [build / line.strip() for line in listing.splitlines()[1:] if line]
     if not files:
@@ -50,7 +61,7 @@ def describe(build: Path, path: Path, command: str, version: bytes) -> Source:
 
 def findings(path: Path, flags: tuple[str, ...]) -> str:
     options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-    command = ["clang-tidy", *options, path, "--", *flags, "-Wno-unknown-warning-option", "-ferror-limit=0"]
+    command = [TIDY, *options, path, "--", *flags, "-Wno-unknown-warning-option", "-ferror-limit=0"]
     result = subprocess.run(command, capture_output=True, text=True)
     return "" if result.returncode == 0 else result.stdout or result.stderr or f"clang-tidy crashed on {path}"
 
@@ -84,7 +95,7 @@ def passes(source: Source) -> bool:
 def main() -> int:
     build = Path(sys.argv[1]).resolve()
     chosen = {Path(source).resolve() for source in sys.argv[2:]}
-    version = subprocess.check_output(["clang-tidy", "--version"]).split(b"Host CPU")[0]
+    version = subprocess.check_output([TIDY, "--version"]).split(b"Host CPU")[0]
     PASSED.mkdir(parents=True, exist_ok=True)
 
     batches = defaultdict(list)

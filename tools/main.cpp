@@ -36,8 +36,7 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
   command.add_option("--gpu", options.gpu, "The GPU to plan for: " + gpus)->type_name("NAME");
-  command.add_flag_callback(
-      "--shared-gpu", [] { set_gpu_shared(true); }, "Plan no launch that needs the whole GPU");
+  command.add_flag_callback("--shared-gpu", [] { set_gpu_shared(true); }, "Plan no launch that needs the whole GPU");
   return command;
 }
 

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(row_norms LANGUAGES CXX)
 
 find_package(fuser 0.1 REQUIRED)

@@ -109,10 +109,8 @@ nb::dict saved_memories(const std::string& path) {
 void bind_report(nb::module_& module) {
   nb::class_<ReportFolder>(module, "ReportFolder")
       .def(nb::init<std::string>())
-      .def("write",
-           [](ReportFolder& folder, const std::string& name, const nb::bytes& bytes) {
-             folder.write(name, {bytes.c_str(), bytes.size()});
-           })
+      .def("write", [](ReportFolder& folder, const std::string& name,
+                       const nb::bytes& bytes) { folder.write(name, {bytes.c_str(), bytes.size()}); })
       .def("write_page", &write_report_page);
   module.def("program_json", &program_json);
   module.def("predict", [](Program& program, bool fuse) {
@@ -143,9 +141,8 @@ void bind_diagnosis(nb::module_& module) {
       .def("library_calls", &library_calls)
       .def("shares_gpu", [](const LastCall& last) { return !last.gpu.cooperates; })
       .def("graph_file", [](const LastCall& last) { return reproduction_text(last.graph, last.call, last.gpu); });
-  module.def("last_call", [](Program& program) {
-    return LastCall{program.graph(), program.last_call(), program.gpu()};
-  });
+  module.def("last_call",
+             [](Program& program) { return LastCall{program.graph(), program.last_call(), program.gpu()}; });
   module.def("last_kernel_call", &last_kernel_call);
   bind_report(module);
 }

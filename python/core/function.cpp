@@ -14,7 +14,7 @@ using Few = absl::InlinedVector<T, 16>;
 
 // Strides that no element uses do not count.
 bool has_layout(const Argument& tensor, const Placed& promised) {
-  if (std::ranges::count(tensor.sizes, 0) > 0) return true;
+  if (std::ranges::contains(tensor.sizes, 0)) return true;
   for (size_t dim = 0; dim < tensor.sizes.size(); ++dim) {
     if (tensor.sizes[dim] != 1 && tensor.strides[dim] != promised.strides[dim]) return false;
   }
@@ -113,7 +113,7 @@ class Call final : public Caller {
     const int64_t bytes = span_bytes(tensor.dtype, tensor.sizes, tensor.strides);
     if (Py_REFCNT(old.ptr()) != 1) return std::nullopt;
     const bool is_offered =
-        donor >= std::ssize(inputs_) || std::ranges::count(function_.donated, function_.inputs[donor]) > 0;
+        donor >= std::ssize(inputs_) || std::ranges::contains(function_.donated, function_.inputs[donor]);
     if (!is_offered || !torch_.is_sole_owner(old, bytes)) return std::nullopt;
     slots_[tensor.slot] = {torch_.view(old, tensor)};
     return torch_.describe(slots_[tensor.slot].tensor).data;

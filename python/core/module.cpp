@@ -124,9 +124,8 @@ void bind_log(nb::module_& module) {
   module.def("set_rank", &log::set_rank);
   module.def("set_gpu_shared", &set_gpu_shared);
   set_gpu_shared(false);
-  module.def("log_replay", [](const std::string& text) {
-    FUSER_LOG(kCache, kNormal, "replay", text, {{"message", text}});
-  });
+  module.def("log_replay",
+             [](const std::string& text) { FUSER_LOG(kCache, kNormal, "replay", text, {{"message", text}}); });
   module.def(
       "log_fallback",
       [](const std::string& target, const std::string& reason, const Location& location, const Program* program) {

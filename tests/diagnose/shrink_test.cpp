@@ -30,7 +30,7 @@ std::string haystack(int nodes, int planted) {
   return text + fmt::format("output(v{})\n", nodes - 1);
 }
 
-bool has(const Case& each, const char* text) { return graph_text(each.graph).find(text) != std::string::npos; }
+bool has(const Case& each, const char* text) { return graph_text(each.graph).contains(text); }
 
 TEST(Shrink, FiveHundredNodesComeDownToTheOneThatFails) {
   int tests = 0;

@@ -36,7 +36,7 @@ class Saboteur : public KernelWatcher {
     const Graph& graph = run.schedule->graph;
     auto broken = [&] {
       run.launch();
-      if (!fault_ || std::ranges::count(run.step.nodes, graph.find("y").value()) == 0) return;
+      if (!fault_ || !std::ranges::contains(run.step.nodes, graph.find("y").value())) return;
       fault_([&](const char* name) {
         const NodeId id = graph.find(name).value();
         return Tensor{graph[id].type.dtype, hints_of(graph[id].type.shape), hints_of(graph[id].layout.strides),
@@ -219,7 +219,7 @@ TEST(KernelFile, RunsWithTheSizesScalarsAndAlignmentOfItsLastCall) {
 // Refuses the kernel that has a `cosh`, at one stage.
 struct FailingTarget : DryTarget {
   void fail_at(std::string_view now, const std::string& function) const {
-    if (now == stage && function.find("cosh") != std::string::npos) throw InternalError("the driver's words");
+    if (now == stage && function.contains("cosh")) throw InternalError("the driver's words");
   }
   std::string build(const LaunchSource& launch, const Gpu& /*gpu*/) const override {
     fail_at("build", launch.function);

@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     expect(fuser::parse_graph(text).size() == graph.size(), "a graph's text gives as many nodes");
   } catch (const fuser::InputError& error) {
     // Expressions are printed multiplied out, which may take them past a limit.
-    if (std::string_view(error.what()).find("an expression") == std::string_view::npos) throw;
+    if (!std::string_view(error.what()).contains("an expression")) throw;
   }
   try {
     specialize(graph, usual_binding(graph));

@@ -39,7 +39,7 @@ index = expand(places, shape=[2, 8])
   }
   const auto schedule = Program(graph, {.executor = Executor::kEmulator}).schedule();
   const Step& scatter = *std::ranges::find_if(schedule->steps, [&](const Step& step) {
-    return std::ranges::count(step.nodes, schedule->graph.find("new").value()) > 0;
+    return std::ranges::contains(step.nodes, schedule->graph.find("new").value());
   });
   EXPECT_EQ(scatter.bytes < kCacheBytes, update.is_in_place) << schedule_text(*schedule);
 }

@@ -64,7 +64,7 @@ class Audit {
   }
 
  private:
-  bool has(size_t step, NodeId node) const { return std::ranges::count(steps_[step].nodes, node) > 0; }
+  bool has(size_t step, NodeId node) const { return std::ranges::contains(steps_[step].nodes, node); }
   bool stores_into(size_t step, NodeId input) const { return has(step, graph_.store_into(input)); }
 
   void add_step(const Step& step) {

@@ -280,7 +280,7 @@ TEST_P(KernelForm, HasNoVariableThatHidesAFunctionOfAnOperation) {
       const size_t start = meanings.find_last_not_of("abcdefghijklmnopqrstuvwxyz_0123456789", call - 1) + 1;
       if (call <= start) continue;
       const std::string function = meanings.substr(start, call - start);
-      EXPECT_EQ(bodies.find(" " + function + " = "), std::string::npos) << function;
+      EXPECT_FALSE(bodies.contains(" " + function + " = ")) << function;
     }
   }
 }

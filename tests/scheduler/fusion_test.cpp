@@ -552,8 +552,7 @@ TEST(FusionLog, IsTheSameOnAWarmCacheAndSoIsTheTrace) {
   EXPECT_THAT(warm, Contains(HasSubstr(R"("event":"hit")")));
   EXPECT_THAT(warm, Contains(HasSubstr(R"("event":"rejected")")));
   for (auto* lines : {&cold, &warm})
-    std::erase_if(*lines,
-                  [](const std::string& line) { return line.find(R"("channel":"cache")") != std::string::npos; });
+    std::erase_if(*lines, [](const std::string& line) { return line.contains(R"("channel":"cache")"); });
   EXPECT_EQ(cold, warm);
 }
 

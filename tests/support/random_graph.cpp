@@ -64,7 +64,7 @@ std::string partner(GraphDraft& draft, const Value& x) {
 
 // Mostly keeps a function within its domain, since a NaN hides every fault after it.
 std::string first_operand(GraphDraft& draft, const OpInfo& op, const Value& x) {
-  auto is = [&](std::initializer_list<Op> ops) { return std::ranges::count(ops, op.op) > 0 && draft.percent(90); };
+  auto is = [&](std::initializer_list<Op> ops) { return std::ranges::contains(ops, op.op) && draft.percent(90); };
   if (op.op == Op::kWhere) return draft.name(draft.add("gt({}, 0)", x.name));
   if (op.rule == TypeRule::kInteger && is_float(x.type.dtype)) return draft.name(draft.add("cast({}, i32)", x.name));
   if (is({Op::kAsin, Op::kAcos, Op::kAtanh})) return draft.name(draft.add("sin({})", x.name));
@@ -150,7 +150,7 @@ void permute(GraphDraft& draft, const Value& x) {
 
 void expand(GraphDraft& draft, const Value& x) {
   Extents shape = x.type.shape;
-  if (std::ranges::count(shape, Extent(1)) == 0) shape.insert(shape.begin(), 1);
+  if (!std::ranges::contains(shape, Extent(1))) shape.insert(shape.begin(), 1);
   for (Extent& extent : shape) extent = extent == 1 ? draft.between(2, 40) : extent;
   draft.add("expand({}, shape={})", x.name, list_text(shape));
 }

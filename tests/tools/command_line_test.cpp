@@ -38,7 +38,7 @@ std::set<std::string> reasons_of(const json& schedule) {
 
 TEST(Examples, PassTheirCheck) {
   for (const std::string& path : example_paths()) {
-    const bool has_rows = read_file(path).find("\ndim N =") != std::string::npos;
+    const bool has_rows = read_file(path).contains("\ndim N =");
     const Outcome outcome = run_fuser(fmt::format("run '{}' --check {}", path, has_rows ? "--set N=9" : ""));
     EXPECT_EQ(outcome.status, 0) << path << outcome.out << outcome.err;
     EXPECT_THAT(outcome.out, HasSubstr("check passed")) << path;
