@@ -9,6 +9,10 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 # There are no modules, and scanning for them would run the preprocessor twice.
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# Library headers take most of a source's time, so several are compiled as one. Their private names must then differ.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several sources as one")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -35,8 +39,7 @@ endif()
 find_program(CCACHE ccache)
 if(CCACHE)
   # With relative paths, clones in other folders share the cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-    CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 find_package(absl REQUIRED)
@@ -45,7 +48,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 
 include(cmake/Install.cmake)
-include(cmake/Precompile.cmake)
 include(cmake/PythonPackage.cmake)
 
 # A layer of the compiler: the sources of the calling folder, which use only the libraries named.
@@ -56,11 +58,6 @@ function(fuser_layer name)
   target_compile_features(fuser_${name} PUBLIC cxx_std_23)
   target_include_directories(fuser_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(fuser_${name} PUBLIC ${ARGN})
-  if(name STREQUAL "ir")
-    fuser_precompile(fuser_ir)
-  else()
-    target_precompile_headers(fuser_${name} REUSE_FROM fuser_ir)
-  endif()
   fuser_install_layer(${name})
 endfunction()
 

@@ -39,7 +39,7 @@ void compilation(benchmark::State& state, const Family& family) {
   state.counters["sources"] = sources.size();
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kCodegenRegistered = [] {
   for (const Family& family : families()) {
     benchmark::RegisterBenchmark(fmt::format("codegen/{}", family.name).c_str(), code_generation, family)
         ->Arg(100)

@@ -56,7 +56,7 @@ void fusion_pass(benchmark::State& state, const Family& family, bool logging) {
   std::filesystem::remove(path);
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kFusionRegistered = [] {
   for (const Family& family : families()) {
     for (bool logging : {false, true}) {
       const std::string name = fmt::format("fusion/{}/log_{}", family.name, logging ? "on" : "off");

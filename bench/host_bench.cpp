@@ -95,7 +95,7 @@ void remember_inputs(benchmark::State& state) {
   state.SetItemsProcessed(state.iterations() * state.range(0));
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kHostRegistered = [] {
   for (const auto& [name, text] : {std::pair("LayerNormForward", kForward), {"LayerNormBackward", kBackward}}) {
     benchmark::RegisterBenchmark(fmt::format("{}_ShapeInference", name).c_str(), call, text, kManyShapes);
     benchmark::RegisterBenchmark(fmt::format("{}_NoShapeInferenceCachedBaseline", name).c_str(), call, text, 1);

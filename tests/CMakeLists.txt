@@ -6,7 +6,6 @@ add_executable(fuser_tests ${sources})
 target_link_libraries(fuser_tests PRIVATE fuser_diagnose fuser_runtime GTest::gmock GTest::gtest_main)
 # Optimizing the tests would take longer than running them.
 target_compile_options(fuser_tests PRIVATE -O0)
-fuser_precompile(fuser_tests gmock/gmock.h)
 # The tests look for the command line beside themselves.
 set_target_properties(fuser_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(fuser_tests fuser_cli)

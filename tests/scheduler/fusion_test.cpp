@@ -25,8 +25,6 @@ using testing::SizeIs;
 using testing::StartsWith;
 using testing::UnorderedElementsAre;
 
-const std::string kMatrix = "x = input(f32[1024, 1024], cuda:0)\n";
-
 Schedule example(const std::string& name) {
   return schedule_from(read_file(repository_path("examples/" + name + ".fuse")));
 }

@@ -13,8 +13,6 @@ using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;
 
-const std::string kMatrix = "x = input(f32[1024, 1024], cuda:0)\n";
-
 Answer ask(const std::string& text, std::string_view one, std::string_view other) {
   return why(schedule_from(text), one, other);
 }

@@ -7,6 +7,8 @@
 
 namespace fuser::test {
 
+inline const std::string kMatrix = "x = input(f32[1024, 1024], cuda:0)\n";
+
 // The schedule of a graph in text, at its dims' usual values.
 Schedule schedule_from(const std::string& text, const ScheduleOptions& options = {}, const std::string& gpu = "h100");
 
