@@ -43,9 +43,10 @@ lint: all
 	$(python) -m mypy
 	$(python) scripts/tidy.py $(BUILD)
 
-# A wheel in dist/ that carries the C++ libraries that it links to.
+# A wheel in dist/ that carries the C++ libraries that it links to. It gets no manylinux tag, which would take the age
+# of the C++ runtime for that of glibc, and so keep it from being installed where it was built.
 wheel:
 	@$(setup) build wheel
 	rm -rf $(BUILD)/wheel
 	$(python) -m pip wheel --no-deps --wheel-dir $(BUILD)/wheel .
-	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist $(BUILD)/wheel/*.whl
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --no-update-tags --wheel-dir dist $(BUILD)/wheel/*.whl
