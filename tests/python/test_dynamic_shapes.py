@@ -72,3 +72,13 @@ def test_an_index_that_changes_between_calls_may_count_from_either_end(device):
     for index in (9, -10):
         with pytest.raises((IndexError, RuntimeError), match="out of"):
             compiled(x, index)
+
+
+@pytest.mark.parametrize("fn", [lambda x, index: x[index] * 2, lambda x, index: x.select_scatter(x[0] * 2, 0, index)])
+def test_an_index_that_leaves_its_axis_between_calls_is_an_error(fn, device):
+    compiled, x = compile_with_fuser(fn, dynamic=None), torch.randn(5, 3, device=device)
+    for index in (1, 2, -5):
+        assert_call_matches(compiled, fn, (x, index))
+    for index in (5, 7, -6):
+        with pytest.raises((IndexError, RuntimeError), match="out of range|select"):
+            compiled(x, index)

@@ -43,6 +43,19 @@ def ceil_divide(size: Size, divisor: Size) -> Size:
     return floor_divide(size + divisor - 1, divisor)
 
 
+class Selected(sympy.Function):  # type: ignore[misc]
+    """The position that an index names in an axis of some size. A call with one out of range raises IndexError."""
+
+    is_integer = is_nonnegative = True
+
+    @classmethod
+    def eval(cls, index: sympy.Expr, size: sympy.Expr) -> sympy.Expr | None:
+        return sympy.Integer(range(size)[index]) if index.is_Integer and size.is_Integer else None
+
+    def _torch_sympystr(self, printer: PythonPrinter) -> str:
+        return "range({1})[{0}]".format(*map(printer.doprint, self.args))
+
+
 @dataclass(frozen=True)
 class Dim:
     value: int  # the usual one

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy
-from torch.utils._sympy.functions import Max, Min, PythonMod
+from torch.utils._sympy.functions import Max, Min
 
 from fuser.lowering.rules import RULES, Result, Rule, aten, prims, register, rule, rule_with_result, view_rule
-from fuser.lowering.scalars import Scalar, Size, UnsupportedError, plain
+from fuser.lowering.scalars import Scalar, Selected, Size, UnsupportedError, plain
 from fuser.lowering.value import Value, apply, where
 
 # Past any extent, and far enough from 2^63 for arithmetic.
@@ -81,9 +81,8 @@ def _from_start(position: Size, size: Size) -> Size:
 
 
 def _selected(index: Size, size: Size) -> Size:
-    """Dynamo guards that an index is within its axis, on either side of zero."""
     sign = sympy.sympify(index)
-    return _from_start(index, size) if sign.is_nonnegative or sign.is_negative else PythonMod(index, size)
+    return _from_start(index, size) if sign.is_nonnegative or sign.is_negative else Selected(index, size)
 
 
 @view_rule(aten.select.int)
