@@ -11,11 +11,11 @@ import fuser
 from checks import assert_gradients_match, assert_matches_eager, compile_with_fuser, unfused
 
 
-def saved_by(fn, *args, device):
+def saved_by(fn, *args, device, **settings):
     """The type and the number of elements of each saved tensor that is no argument, the largest first."""
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
-        compile_with_fuser(fn, **unfused(device))(*args)
+        compile_with_fuser(fn, **settings, **unfused(device))(*args)
     given = {arg.data_ptr() for arg in args}
     return sorted(((t.dtype, t.numel()) for t in saved if t.data_ptr() not in given), key=lambda entry: -entry[1])
 
@@ -40,9 +40,10 @@ NORMS = {
 
 
 @pytest.mark.parametrize("name", NORMS)
-def test_a_norms_result_is_computed_again_from_its_statistics(name, device):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_norms_result_is_computed_again_from_its_statistics(name, dynamic, device):
     x, weight, bias = (parameter(*shape, device=device) for shape in ((3, 6, 5, 6), (6,), (6,)))
-    assert saved_by(NORMS[name], x, weight, bias, device=device)[0][1] <= x.numel() // 6
+    assert saved_by(NORMS[name], x, weight, bias, device=device, dynamic=dynamic)[0][1] <= x.numel() // 6
 
 
 @pytest.mark.parametrize("name", NORMS)
@@ -51,6 +52,27 @@ def test_the_gradients_of_a_norm_that_is_computed_again(name, dynamic, device):
     x, weight, bias = (torch.randn(shape, device=device) for shape in ((3, 6, 5, 6), (6,), (6,)))
     x = x if dynamic else x.contiguous(memory_format=torch.channels_last)
     assert_gradients_match(NORMS[name], x, weight, bias, dynamic=dynamic, **unfused(device))
+
+
+READERS = {
+    "pointwise": lambda x, w: F.silu(x * 2) * w,
+    "a view": lambda x, w: F.silu(x.t().t() + 2) * w,
+    "a view alone": lambda x, w: (x.t().t() + w).sin(),
+    "a frozen norm": lambda x, w: F.batch_norm(x, None, None, training=True) * w,
+    "a norm's bias": lambda x, w: F.silu(F.group_norm(w.expand(4, 6) * w, 2, w, x[0])),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_nothing_is_computed_again_from_an_input_that_the_forward_graph_overwrites(name, device):
+    def fn(x, w):
+        y = READERS[name](x, w)
+        x.mul_(3)
+        return y
+
+    x, w, seed = torch.randn(4, 6, device=device), parameter(6, device=device), torch.randn(4, 6, device=device)
+    compiled = compile_with_fuser(fn, **unfused(device))
+    torch.testing.assert_close(*(torch.autograd.grad(f(x.clone(), w), w, seed) for f in (compiled, fn)))
 
 
 def test_a_narrow_group_norm_is_computed_from_unrounded_statistics(device):

@@ -103,4 +103,5 @@ def _lone_element(x: Value, axis: int) -> Value | None:
 def log_softmax_backward(grad: Value, y: Value, dim: int, input_dtype: torch.dtype) -> Value:
     lone = _lone_element(grad, y.axis(dim))
     # A sum starts from a positive zero.
-    return grad - apply("exp", y) * (grad.reduce("sum", y.axes(dim), keepdim=True) if lone is None else lone + 0)
+    total = lone + 0 if lone is not None else grad.reduce("sum", y.axes(dim), keepdim=True)
+    return grad - apply("exp", y) * total

@@ -46,6 +46,12 @@ def source_of(node: Node) -> Node:
     return node
 
 
+def views_of(node: Node) -> list[Node]:
+    """With itself."""
+    views = (user for user in node.users if user.target in RULES and RULES[user.target].is_view)
+    return [node, *(view for user in views for view in views_of(user))]
+
+
 def returned_memory(graph: Graph) -> set[int | None]:
     return {storage_of(node.meta.get("val")) for node in graph.output_node().all_input_nodes} - {None}
 

@@ -1,6 +1,6 @@
 """Spells a norm's result as pointwise work on its statistics, so that the backward graph can compute it again.
 
-The norm's own gradient reads the input and the statistics in any case. An activation after it then saves nothing more.
+Where the norm has a gradient, that reads the input and the statistics. An activation after it then saves nothing more.
 """
 
 import functools
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Graph, Node
 
-from fuser.lowering.nodes import add_call, calls, replace_in_memory, same, source_of
+from fuser.lowering.nodes import add_call, calls, replace_in_memory, same, source_of, views_of
 from fuser.lowering.rules import RULES, aten
 from fuser.lowering.value import wide
 
@@ -24,6 +24,7 @@ _NORM_GRADIENTS = (
     aten.native_group_norm_backward.default,
     aten.native_batch_norm_backward.default,
 )
+_IS_TRAINING = -3  # among the arguments of a batch norm
 _MOST_STEPS = 4  # from a result to the activation
 
 
@@ -33,13 +34,8 @@ def spell_norm_results(joint: Graph) -> None:
         if result is None or not _has_own_statistics(norm):
             continue
         masks = _relu_masks(result)
-        if not masks and not _reaches_a_gradient(result, _MOST_STEPS):
-            continue
-        spelled = _spelled(result, norm)
-        if same(spelled.meta["val"].stride(), result.meta["val"].stride()):
-            replace_in_memory(result, spelled)
-            for mask in masks:
-                mask.update_arg(1, spelled)
+        if masks or _reaches_a_gradient(result, _MOST_STEPS):
+            _spell(result, norm, masks)
 
 
 def _is_backward(node: Node) -> bool:
@@ -51,15 +47,10 @@ def _is_pointwise(target: Any) -> bool:
 
 
 def _has_own_statistics(norm: Node) -> bool:
-    """Whether it finds them, and gives them unrounded. Only a group norm's are rounded on a GPU."""
+    """Whether it finds them, and they can be had unrounded. On the CPU those of a narrow input are not."""
     result, mean = norm.meta["val"][:2]
-    is_training = norm.target in (_LAYER, _GROUP) or norm.args[-3] is True
+    is_training = norm.target in (_LAYER, _GROUP) or bool(norm.args[_IS_TRAINING])
     return is_training and not same(result.numel(), 0) and (norm.target is _GROUP or mean.itemsize >= 4)
-
-
-def _views_of(node: Node) -> list[Node]:
-    views = (user for user in node.users if user.target in RULES and RULES[user.target].is_view)
-    return [node, *(view for user in views for view in _views_of(user))]
 
 
 def _relu_masks(result: Node) -> list[Node]:
@@ -68,7 +59,7 @@ def _relu_masks(result: Node) -> list[Node]:
     return [
         user
         for relu in relus
-        for view in _views_of(relu)
+        for view in views_of(relu)
         for user in view.users
         if user.target is aten.threshold_backward.default and source_of(user.all_input_nodes[-1]) is relu
     ]
@@ -76,7 +67,7 @@ def _relu_masks(result: Node) -> list[Node]:
 
 def _reaches_a_gradient(node: Node, steps: int) -> bool:
     """Whether generated work of the backward graph reads it, or reads what pointwise work makes of it."""
-    for user in (user for view in _views_of(node) for user in view.users):
+    for user in (user for view in views_of(node) for user in view.users):
         if user.target not in RULES or RULES[user.target].is_view or user.target is aten.relu.default:
             continue
         if _is_backward(user) and user.target not in _NORM_GRADIENTS:
@@ -86,39 +77,38 @@ def _reaches_a_gradient(node: Node, steps: int) -> bool:
     return False
 
 
-def _spelled(result: Node, norm: Node) -> Node:
-    """In the steps of the norm's rule."""
+def _spell(result: Node, norm: Node, masks: list[Node]) -> None:
     call, example = functools.partial(add_call, result), result.meta["val"]
-    y = call(aten._to_copy.default, norm.args[0], dtype=wide(example.dtype))
-    if norm.target is _GROUP:
-        y = _grouped(call, norm, y)
-    elif norm.target is _LAYER:
-        y = _normalized(call, y, [*_statistics(call, norm), *norm.args[2:4]])
-    else:
-        per_channel = [-1, *[1] * (example.dim() - 2)]
-        y = _normalized(call, y, _shaped(call, [*_statistics(call, norm), *norm.args[1:3]], per_channel))
+    x = call(aten._to_copy.default, norm.args[0], dtype=wide(example.dtype))
+    # A group norm's statistics have the type of its input.
+    source = call(_GROUP, x, None, None, *norm.args[3:]) if norm.target is _GROUP else norm
+    statistics = [call(operator.getitem, source, position) for position in (1, 2)]
     order = torch.contiguous_format if example.is_contiguous() else torch.preserve_format
-    return call(aten._to_copy.default, y, dtype=example.dtype, memory_format=order)
-
-
-def _grouped(call: _Call, norm: Node, x: Node) -> Node:
-    """A norm of the wide `x` finds the statistics, and the gradient gets them rounded as before."""
-    statistics = _statistics(call, call(_GROUP, x, None, None, *norm.args[3:]))
-    for position, statistic in enumerate(statistics, start=1):
+    y = call(aten._to_copy.default, _steps(call, norm, x, statistics), dtype=example.dtype, memory_format=order)
+    if not example.is_contiguous() and not same(y.meta["val"].stride(), example.stride()):
+        return
+    replace_in_memory(result, y)
+    for mask in masks:
+        mask.update_arg(1, y)
+    for position, statistic in enumerate(statistics if source is not norm else (), start=1):
         for old in [user for user in norm.users if user.args[1] == position]:
             old.replace_all_uses_with(call(aten._to_copy.default, statistic, dtype=old.meta["val"].dtype))
+
+
+def _steps(call: _Call, norm: Node, x: Node, statistics: list[Node]) -> Node:
+    """Those of the norm's rule."""
+    if norm.target is _LAYER:
+        return _normalized(call, x, [*statistics, *norm.args[2:4]])
+    shape = x.meta["val"].shape
+    if norm.target is not _GROUP:
+        return _normalized(call, x, _shaped(call, [*statistics, *norm.args[1:3]], [-1, *[1] * (len(shape) - 2)]))
     batch, _, area, groups = norm.args[3:7]
     per_group = _shaped(call, statistics, [batch, groups, 1, 1, 1])
     per_channel = _shaped(call, norm.args[1:3], [groups, -1, 1, 1])
     # With four dims it would be taken for an image, and laid out as one.
     y = _normalized(call, call(aten.reshape.default, x, [batch, groups, -1, 1, area]), per_group + per_channel)
-    shape = enumerate(x.meta["val"].shape)
-    sizes = [size if isinstance(size, int) else call(aten.sym_size.int, x, dim) for dim, size in shape]
+    sizes = [size if isinstance(size, int) else call(aten.sym_size.int, x, dim) for dim, size in enumerate(shape)]
     return call(aten.reshape.default, y, sizes)
-
-
-def _statistics(call: _Call, norm: Node) -> list[Node]:
-    return [call(operator.getitem, norm, position) for position in (1, 2)]
 
 
 def _shaped(call: _Call, nodes: Sequence[Any], shape: list[Any]) -> list[Node | None]:

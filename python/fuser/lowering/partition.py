@@ -7,12 +7,13 @@ from typing import Any
 from unittest import mock
 
 from torch._functorch import config, partitioners
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser.lowering.complex_parts import split_complex
 from fuser.lowering.gradients import rewrite_gradients
 from fuser.lowering.layouts import choose_layouts
-from fuser.lowering.nodes import calls, merge_duplicates
+from fuser.lowering.nodes import calls, merge_duplicates, views_of
 from fuser.lowering.norm_results import spell_norm_results
 from fuser.lowering.rules import RULES, aten
 from fuser.lowering.scalars import UnsupportedError
@@ -32,6 +33,15 @@ def _operator_types() -> partitioners.OpTypes:
     )
 
 
+def _keep_readers_of_overwritten_inputs(joint: Graph) -> None:
+    """Computed again in the backward graph, they would find what the forward graph has stored since."""
+    for store in calls(joint, aten.copy_.default):
+        for view in views_of(store.all_input_nodes[0]):
+            for reader in view.users:
+                if reader is not store and _operator_types().is_recomputable(reader):
+                    reader.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
 def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tuple[GraphModule, GraphModule]:
     if calls(joint.graph, aten._unique.default):
         # Traced in the gradient of index_fill, its result gets a fixed size.
@@ -40,6 +50,7 @@ def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> tupl
     spell_norm_results(joint.graph)
     merge_duplicates(joint.graph)
     rewrite_gradients(joint.graph)
+    _keep_readers_of_overwritten_inputs(joint.graph)
     choose_layouts(joint.graph)
     # The partitioner takes these lists from nowhere else. Dynamo's lock keeps other compilations out meanwhile.
     with (
