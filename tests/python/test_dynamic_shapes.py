@@ -80,5 +80,5 @@ def test_an_index_that_leaves_its_axis_between_calls_is_an_error(fn, device):
     for index in (1, 2, -5):
         assert_call_matches(compiled, fn, (x, index))
     for index in (5, 7, -6):
-        with pytest.raises((IndexError, RuntimeError), match="out of range|select"):
+        with pytest.raises((IndexError, RuntimeError), match=r"out of range|select"):
             compiled(x, index)
