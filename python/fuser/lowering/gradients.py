@@ -7,7 +7,7 @@ import torch
 from torch.fx import Graph, Node
 
 from fuser.lowering.library import storage_of
-from fuser.lowering.nodes import add_call, calls, replace_in_memory, returned_memory, same
+from fuser.lowering.nodes import add_call, calls, is_backward, replace_in_memory, returned_memory, same
 from fuser.lowering.rules import aten
 
 _MAX_POOL_BACKWARD: dict[Any, int] = {
@@ -29,7 +29,7 @@ def rewrite_gradients(joint: Graph) -> None:
         _accumulate_in_tied_gradient(node)
     returned = returned_memory(joint)
     for node in calls(joint, aten._to_copy.default):
-        if node.meta.get("partitioner_tag") == "is_backward" and storage_of(node.meta["val"]) in returned:
+        if is_backward(node) and storage_of(node.meta["val"]) in returned:
             _multiply_into_float32(node)
 
 

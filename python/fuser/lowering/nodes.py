@@ -17,6 +17,10 @@ def calls(graph: Graph, *targets: Any) -> list[Node]:
     return [node for target in targets for node in graph.find_nodes(op="call_function", target=target)]
 
 
+def is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
 def same(first: Any, second: Any) -> bool:
     """Whether sizes, or like collections of them, are known to be equal. Unlike `==`, it adds no guard."""
     return str(first) == str(second)

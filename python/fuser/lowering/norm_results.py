@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Graph, Node
 
-from fuser.lowering.nodes import add_call, calls, replace_in_memory, same, source_of, views_of
+from fuser.lowering.nodes import add_call, calls, is_backward, replace_in_memory, same, source_of, views_of
 from fuser.lowering.rules import RULES, aten
 from fuser.lowering.value import wide
 
@@ -36,10 +36,6 @@ def spell_norm_results(joint: Graph) -> None:
         masks = _relu_masks(result)
         if masks or _reaches_a_gradient(result, _MOST_STEPS):
             _spell(result, norm, masks)
-
-
-def _is_backward(node: Node) -> bool:
-    return node.meta.get("partitioner_tag") == "is_backward"
 
 
 def _is_pointwise(target: Any) -> bool:
@@ -70,7 +66,7 @@ def _reaches_a_gradient(node: Node, steps: int) -> bool:
     for user in (user for view in views_of(node) for user in view.users):
         if user.target not in RULES or RULES[user.target].is_view or user.target is aten.relu.default:
             continue
-        if _is_backward(user) and user.target not in _NORM_GRADIENTS:
+        if is_backward(user) and user.target not in _NORM_GRADIENTS:
             return True
         if steps > 0 and _is_pointwise(user.target) and _reaches_a_gradient(user, steps - 1):
             return True
