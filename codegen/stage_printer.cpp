@@ -308,10 +308,7 @@ class StagePrinter {
     for (const StageStore& store : stage_.stores) {
       if (!chosen(store)) continue;
       stores.push_back(&store);
-      roots.push_back(store.value);
-      absl::InlinedVector<ValueId, 4> data;
-      body_.append_needs(store.index, data);
-      roots.insert(roots.end(), data.begin(), data.end());
+      roots.append_range(body_.needs(store));
     }
     return stores;
   }

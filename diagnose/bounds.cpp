@@ -162,7 +162,7 @@ Bounds scatter(const Node& node, OperandBounds operands) {
       target += strides[dim] * (dim == along ? chosen : rest % index.low.sizes[dim]);
     terms.emplace(target, operands[2].at(flat));
   }
-  const bool any_order = std::get<bool>(node.attributes.number(Key::kAnyOrder, false));
+  const bool any_order = has_any_order(node);
   const Node sum{.op = Op::kSum, .operand_type = node.type.dtype};
   Bounds result = allocate_bounds(node);
   fill(result, [&](int64_t flat) {

@@ -19,6 +19,11 @@ Dims dims_of(const Node& node, int rank);
 // The number of elements that a reduction makes one of.
 Extent reduced_count(const Graph& graph, const Node& reduction);
 
+// Whether a scatter's writes to one element may come in any order.
+inline bool has_any_order(const Node& scatter) {
+  return std::get<bool>(scatter.attributes.number(Key::kAnyOrder, false));
+}
+
 // The first element that a slice takes, after clamping.
 Extent slice_start(const Node& slice, Extent extent);
 

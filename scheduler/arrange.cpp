@@ -354,7 +354,7 @@ class Arranger {
     std::vector<int> phases(body_.values.size());
     for (size_t id = 0; id < phases.size(); ++id) {
       const Value& value = body_.values[id];
-      for (ValueId needed : body_.needs(value)) phases[id] = std::max(phases[id], phases[needed]);
+      phases[id] = latest_phase(body_, phases, value);
       if (value.kind != Value::Kind::kReduce && value.kind != Value::Kind::kScan && value.kind != Value::Kind::kSegment)
         continue;
       // A segment's result may have no store yet, if only a later launch needs it.
@@ -375,7 +375,7 @@ class Arranger {
     }
     for (const Store& store : body_.stores) {
       if (result_.reduces_along && (store.axes & columns) != 0)
-        work.passes = std::max(work.passes, phases[store.value] + 1);
+        work.passes = std::max(work.passes, latest_phase(body_, phases, store) + 1);
     }
     return phases;
   }
@@ -386,7 +386,7 @@ class Arranger {
     const Axes& fast = work.rows_fast ? result_.rows : result_.columns;
     std::vector<uint32_t> needed_in(phases.size());  // a bit for each pass
     for (const Store& store : body_.stores) {
-      needed_in[store.value] |= 1U << phases[store.value];
+      for (ValueId needed : body_.needs(store)) needed_in[needed] |= 1U << latest_phase(body_, phases, store);
       ((store.axes & columns) != 0 ? work.instructions : work.row_instructions) += 1;
     }
     for (size_t id = phases.size(); id-- > 0;) {

@@ -41,6 +41,12 @@ absl::InlinedVector<ValueId, 4> Body::needs(const Value& value) const {
   return found;
 }
 
+absl::InlinedVector<ValueId, 4> Body::needs(const Store& store) const {
+  absl::InlinedVector<ValueId, 4> found = {store.value};
+  append_needs(store.index, found);
+  return found;
+}
+
 int Body::bytes_moved(const Index& address, DType type) const {
   const bool alone = std::ranges::any_of(address.terms, [&](const Index::Term& term) {
     return algebra[term.atom].kind == Atom::Kind::kData && algebra[term.atom].variables == algebra.variables(address);

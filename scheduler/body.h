@@ -2,7 +2,9 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "ir/index.h"
@@ -101,11 +103,19 @@ struct Body {
   ValueId add(Value value);
   // A value for `mask` and `index` >= 0 together, or kNoValue where both always hold.
   ValueId restrict(ValueId mask, const Index& index);
-  // The values that a value or an index needs directly.
+  // The values that a value, a store or an index needs directly. A store's mask depends on its place alone.
   absl::InlinedVector<ValueId, 4> needs(const Value& value) const;
+  absl::InlinedVector<ValueId, 4> needs(const Store& store) const;
   void append_needs(const Index& index, absl::InlinedVector<ValueId, 4>& found) const;
   // What memory moves for each of the elements at `address`: a whole sector, if data decides on each by itself.
   int bytes_moved(const Index& address, DType type) const;
 };
+
+// The latest of the `phases`, by value, of what a value or a store needs.
+inline int latest_phase(const Body& body, std::span<const int> phases, const auto& user) {
+  int latest = 0;
+  for (ValueId needed : body.needs(user)) latest = std::max(latest, phases[needed]);
+  return latest;
+}
 
 }  // namespace fuser

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/inference.h"
 #include "scheduler/cost.h"
 #include "scheduler/matrix.h"
 #include "scheduler/unifier.h"
@@ -173,8 +174,14 @@ class Merger {
   std::optional<Rejection> check_scatter(const Summary& merged) const {
     if (!merged.updates) return std::nullopt;
     const Space& space = merged.space;
+    int filled = 0;
     for (const Anchor& write : space.writes) {
-      if (is_scatter(write) && (space.writes.size() > 1 || !space.reductions.empty() || write.domain() != space.all()))
+      if (!is_scatter(write)) continue;
+      // One that adds has no vectors, and one that keeps its order has a mapping of its own.
+      const Node& node = graph_[write.node];
+      const bool shares = node.op == Op::kScatter && has_any_order(node);
+      const bool is_alone = space.writes.size() == 1 && space.reductions.empty() && write.domain() == space.all();
+      if (!(shares || is_alone) || (needs_filling(graph_, write) && ++filled > 1))
         return Rejection{Reason::kScatter, {Named{write.node}}};
     }
     return std::nullopt;

@@ -74,7 +74,7 @@ class Lowering {
     const Node& node = graph_[id];
     const Place from = place(body_.algebra.unflatten(flat(anchor.axes), graph_[node.operands[1]].type.shape), kNoValue);
     const Position to = elements_.follow_index(id, from);
-    const bool any_order = std::get<bool>(node.attributes.number(Key::kAnyOrder, false));
+    const bool any_order = has_any_order(node);
     ValueId value = elements_.at(node.operands[2], from, id);
     if (!any_order) {
       const int dim = dim_of(node, node.type.rank());

@@ -459,18 +459,17 @@ int Plan::argument_words() const {
 }
 
 Plan make_plan(const PlanContext& context, std::span<const NodeId> members, const Space& space) {
-  if (const NodeId scatter = scatter_of(context.graph, space); scatter != kNoNode) {
-    Plan alone = Planner(context, members, space, {}).run();
-    if (updated_input(context.graph, scatter) != kNoNode) return alone;
-    Plan plan = Planner(context, members, space_of(context.graph, scatter, /*fills=*/true), {.fills = true}).run();
-    plan.stages.push_back(std::move(alone.stages.front()));
-    plan.bytes += alone.bytes;
-    return plan;
+  Plan plan = fastest_plan(context, members, space, {});
+  if (const NodeId scatter = filled_scatter(context.graph, space); scatter != kNoNode) {
+    Plan fill = Planner(context, members, space_of(context.graph, scatter, /*fills=*/true), {.fills = true}).run();
+    plan.stages.insert(plan.stages.begin(), std::move(fill.stages.front()));
+    plan.bytes += fill.bytes;
   }
+  if (has_scatter(context.graph, space)) return plan;
   auto plan_piece = [&](const Space& piece, const Stretches& stretches) {
     return fastest_plan(context, members, piece, {.stretches = stretches});
   };
-  return in_pieces_if_faster(context, members, space, fastest_plan(context, members, space, {}), plan_piece);
+  return in_pieces_if_faster(context, members, space, std::move(plan), plan_piece);
 }
 
 }  // namespace fuser

@@ -33,9 +33,10 @@ constexpr auto kReasons = std::to_array<ReasonInfo>({
     {Reason::kReductionAxes, "reduction-axes", kUnsupported, "the reductions do not fit one matrix of rows and columns",
      "{} does not run along the rows, over segments of them, across them or over all of the fused iteration space",
      "reduce over the same dims, over the others, or over runs of 8, 16, 32, 64 or 128; beside a scan, over its dim"},
-    {Reason::kScatter, "scatter", kUnsupported, "a scatter shares a kernel only with what feeds it alone",
-     "{} is a scatter, which shares a kernel only with pointwise work that feeds it alone",
-     "do the pointwise work before the scatter, or gather instead"},
+    {Reason::kScatter, "scatter", kUnsupported, "a scatter cannot share a kernel with this work",
+     "{} is a scatter: it shares no kernel with its readers or with a second one into a new tensor, and if it adds or "
+     "keeps its order, only with pointwise work that feeds it alone",
+     "do the pointwise work before the scatter, update an input in place, or gather instead"},
     {Reason::kTooLarge, "too-large", kUnsupported, "the kernel would be too large",
      "the kernel would have {} instructions, {} tensors and {} reductions",
      "nothing; a kernel of this size is seldom bound by memory"},

@@ -95,7 +95,9 @@ Use use_of(const FusionContext& context, const Summary& first, const Summary& se
 
 std::optional<Refit> refit_statistics(const Groups& groups, GroupId producer, GroupId reader) {
   const FusionContext context = groups.context();
+  // The launch that fills a scatter's result has no rows to reduce.
   const bool may = groups[reader].summary.kind == Step::Kind::kKernel &&
+                   filled_scatter(context.graph, groups[reader].summary.space) == kNoNode &&
                    makes_statistics(context, groups[producer].summary, groups[reader].summary);
   const auto parts = may ? leave_statistics(groups, producer, reader) : std::nullopt;
   if (!parts || parts->first.reads.empty()) return std::nullopt;

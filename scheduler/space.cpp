@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/in_place.h"
 #include "ir/inference.h"
 
 namespace fuser {
@@ -75,9 +76,19 @@ Space space_of(const Graph& graph, NodeId id, bool fills) {
   return space;
 }
 
-NodeId scatter_of(const Graph& graph, const Space& space) {
-  const bool scatters = space.writes.size() == 1 && graph[space.writes[0].node].kind() == OpKind::kScatter;
-  return scatters ? space.writes[0].node : kNoNode;
+bool has_scatter(const Graph& graph, const Space& space) {
+  return std::ranges::contains(space.writes, OpKind::kScatter,
+                               [&](const Anchor& write) { return graph[write.node].kind(); });
+}
+
+bool needs_filling(const Graph& graph, const Anchor& write) {
+  return graph[write.node].kind() == OpKind::kScatter && updated_input(graph, write.node) == kNoNode;
+}
+
+NodeId filled_scatter(const Graph& graph, const Space& space) {
+  const auto* found =
+      std::ranges::find_if(space.writes, [&](const Anchor& write) { return needs_filling(graph, write); });
+  return found == space.writes.end() ? kNoNode : found->node;
 }
 
 }  // namespace fuser

@@ -68,7 +68,10 @@ struct Space {
 // The space of one operation by itself. Dims that it treats alike share an axis. That of a scatter runs over its
 // index. An earlier launch `fills` its result with its first operand, in a space that runs over the result.
 Space space_of(const Graph& graph, NodeId node, bool fills = false);
-// The scatter that a space writes, which is then its only anchor, or kNoNode.
-NodeId scatter_of(const Graph& graph, const Space& space);
+bool has_scatter(const Graph& graph, const Space& space);
+// Whether a write takes that earlier launch, as a scatter does unless it updates an input. A kernel has one at most.
+bool needs_filling(const Graph& graph, const Anchor& write);
+// That write, or kNoNode.
+NodeId filled_scatter(const Graph& graph, const Space& space);
 
 }  // namespace fuser

@@ -166,14 +166,13 @@ class StageBinder {
       const bool loads = value.kind == Value::Kind::kLoad;
       stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask, true) : Access());
       if (!loads && value.reduced == 0) stage_.wide = stage_.wide || !fits_32_bits(body.algebra, value.index);
-      int phase = 0;
-      for (ValueId needed : body.needs(value)) phase = std::max(phase, stage_.phases[needed]);
-      stage_.phases.push_back(phase + (value.reduced == kColumnBits ? 1 : 0));
+      stage_.phases.push_back(latest_phase(body, stage_.phases, value) + (value.reduced == kColumnBits ? 1 : 0));
     }
     for (const Store& store : body.stores) {
       const bool once = (store.axes & columns_) == 0;
       // What is updated in place must stay as it was for every pass that loads it.
-      const int phase = std::max(stage_.phases[store.value], body.buffers[store.buffer].read ? last_phase : 0);
+      const int phase =
+          std::max(latest_phase(body, stage_.phases, store), body.buffers[store.buffer].read ? last_phase : 0);
       expect(once || phase <= last_phase, "each store has a pass");
       stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask, false), once, phase});
     }

@@ -128,7 +128,7 @@ AxisSet lane_axis(const Graph& graph, const Space& space) {
 // Reads in any other space than the summary's own are not aligned.
 void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
   const Body body = lower(graph, space, rules);
-  const bool is_flat = space.reductions.empty() && scatter_of(graph, space) == kNoNode;
+  const bool is_flat = space.reductions.empty() && !has_scatter(graph, space);
   absl::flat_hash_set<std::pair<NodeId, Index>> misplaced;
   for (const Value& value : body.values) {
     summary.masks |= value.kind == Value::Kind::kCondition;
@@ -159,10 +159,8 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
   }
 }
 
-// The scatter of a kernel whose first launch fills the result with the old contents; otherwise kNoNode.
-NodeId filled_scatter(const Graph& graph, const Space& space) {
-  const NodeId scatter = scatter_of(graph, space);
-  return scatter != kNoNode && updated_input(graph, scatter) == kNoNode ? scatter : kNoNode;
+int64_t bytes_written(const Graph& graph, NodeId id) {
+  return graph[updated_input(graph, id) == kNoNode ? id : graph[id].operands[2]].type.bytes();
 }
 
 void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
@@ -185,8 +183,11 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   // Hints alone: an estimate must not leave guards behind.
   Work work{
       .rows = space.count(space.all() & ~along).hint(), .columns = space.count(along).hint(), .passes = summary.passes};
-  if (const NodeId scatter = summary.updates ? filled_scatter(graph, space) : kNoNode; scatter != kNoNode)
-    work.columns = work.columns.hint() + graph[scatter].type.elements().hint();
+  if (const NodeId scatter = summary.updates ? filled_scatter(graph, space) : kNoNode; scatter != kNoNode) {
+    Extent& lengthened = space.reductions.empty() ? work.columns : work.rows;
+    const int64_t breadth = space.reductions.empty() ? 1 : work.columns.hint();
+    lengthened = lengthened.hint() + graph[scatter].type.elements().hint() / breadth;
+  }
   const int64_t points = work.rows.hint() * work.columns.hint();
   int widest = 2;
   for (const Read& read : summary.reads) {
@@ -289,7 +290,7 @@ Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
                   .device = node.device,
                   .code = code_of(node.op),
                   .updates = node.op == Op::kStore || node.kind() == OpKind::kScatter,
-                  .written_bytes = node.type.bytes()};
+                  .written_bytes = bytes_written(graph, id)};
   if (summary.kind == Step::Kind::kKernel) {
     summary.space = space_of(graph, id);
     summary.passes = summary.space.reductions.empty() ? 0 : 1;
@@ -311,7 +312,7 @@ void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gp
                 [&](const Anchor& anchor) { return !std::ranges::binary_search(members, anchor.node); });
   if (summary.space.reductions.empty()) summary.passes = 0;
   summary.written_bytes = 0;
-  for (const Anchor& write : summary.space.writes) summary.written_bytes += graph[write.node].type.bytes();
+  for (const Anchor& write : summary.space.writes) summary.written_bytes += bytes_written(graph, write.node);
   trace_reads(graph, members, summary);
   summary.predicted_us = predict_us(graph, summary, gpu);
 }

@@ -91,6 +91,20 @@ def test_a_cumulative_sum_over_lengths_that_change(device):
     assert [program.fallbacks for program in fuser.programs()] == [[]]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_norm_and_its_scales_go_into_a_cache_in_one_kernel(dynamic, device):
+    def fn(cache, scales, places, x):
+        x = F.rms_norm(x, x.shape[-1:])
+        scales[places] = scale = x.abs().amax(-1, keepdim=True)
+        cache[places] = x / scale
+
+    cache, scales, x = (torch.randn(shape, device=device) for shape in ((50, 4, 64), (50, 4, 1), (3, 4, 64)))
+    places = torch.tensor([7, -1, 0], device=device)
+    assert_call_matches(compile_with_fuser(fn, dynamic=dynamic), fn, (cache, scales, places, x))
+    (kernel,) = fuser.programs()[0].kernels
+    assert kernel.bytes < 2.1 * x.nbytes
+
+
 UPDATES = {
     "index_copy": lambda cache, places, new, step: cache.index_copy_(1, places, new),
     "index_add": lambda cache, places, new, step: cache.index_add_(1, places, new),

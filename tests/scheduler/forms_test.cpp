@@ -129,6 +129,26 @@ constexpr std::string_view kScatter = R"(
   y = scatter_add(table, index, rows, dim=0, any_order={4})
   output(y))";
 
+// Each table has ten places for a row. That of the codes waits for a reduction, which they themselves do not.
+constexpr std::string_view kQuantizedCache = R"(
+  x = input(bf16[{0}, {1}], cuda:0)
+  codes = input(f8e4m3[{0}1, {1}], cuda:0)
+  scales = input(f32[{0}1, 1], cuda:0)
+  rows = arange(i64[{0}], cuda:0)
+  column = reshape(rows, shape=[{0}, 1])
+  place = mul(column, 10)
+  best = argmax(x, dims=[1], keepdim=true)
+  digit = fmod(best, 10)
+  shifted = add(place, digit)
+  index = expand(shifted, shape=[{0}, {1}])
+  wide = cast(x, f32)
+  scale = amax(wide, dims=[1], keepdim=true)
+  narrow = cast(x, f8e4m3)
+  new_codes = scatter(codes, index, narrow, dim=0, any_order=true)
+  new_scales = scatter(scales, place, scale, dim=0, any_order=true)
+  store(codes, new_codes)
+  output(new_scales))";
+
 constexpr std::string_view kScan = R"(
   x = input(f32[{0}, {1}], cuda:0)
   ids = input(i32[{0}, {1}], cuda:0)
@@ -231,6 +251,7 @@ const std::vector<Form> kForms = {
     {"PieceWithAReduction", kNormedPart, 5, 72, 1, [](const Stage& s) { return s.work.passes == 2 && s.stores[0].index.constant != 0; }},
     {"OrderedScatter", kScatter, 300, 132, 0, [](const Stage& s) { return s.work.ordered; }},
     {"AtomicScatter", kScatter, 300, 20, 1, [](const Stage& s) { return !s.stores.empty() && s.stores[0].adds; }},
+    {"ScattersBesideReductions", kQuantizedCache, 37, 128, 1, [](const Stage& s) { return s.work.passes == 2 && s.stores.size() == 2; }},
 };
 // clang-format on
 

@@ -236,6 +236,34 @@ void scatter(GraphDraft& draft, const Value& x) {
   draft.add("{}({}, {}, {}, dim={}, any_order={})", op, x.name, index.name, source, dim, draft.percent(40));
 }
 
+// Puts `part` into a longer table, at places that an input or the rows of `x` give.
+void put_into_table(GraphDraft& draft, const Value& x, const Value& part, int dim) {
+  TensorType type = part.type;
+  type.shape[dim] = 3 * type.shape[dim].hint() + 2;
+  const NodeId table = draft.input(type, x.device);
+  TensorType places = {DType::kI64, draft.percent(80) ? Extents(type.rank(), 1) : part.type.shape};
+  places.shape[dim] = part.type.shape[dim];
+  NodeId index = draft.input(places, x.device, fmt::format(", range=[0, {}]", (type.shape[dim] - 1).text()));
+  if (draft.percent(20)) {
+    index = draft.add("add({}, {})", draft.name(index),
+                      draft.name(draft.add("argmin({}, dims=[-1], keepdim=true)", x.name)));
+    index = draft.add("fmod({}, {})", draft.name(index), type.shape[dim].text());
+  }
+  index = draft.add("expand({}, shape={})", draft.name(index), list_text(part.type.shape));
+  const NodeId filled =
+      draft.add("scatter({}, {}, {}, dim={}, any_order=true)", draft.name(table), draft.name(index), part.name, dim);
+  if (draft.percent(70)) draft.add("store({}, {})", draft.name(table), draft.name(filled));
+}
+
+// As a quantized cache takes its rows and their scales.
+void scattered_normalization(GraphDraft& draft, const Value& x) {
+  const int dim = draft.percent(70) && x.type.rank() > 0 ? 0 : any_dim(draft, x);
+  const NodeId reduced = draft.add("{}({}, dims=[-1], keepdim=true)", draft.one_of({"sum", "amax"}), x.name);
+  for (NodeId part : {reduced, draft.add("sub({}, {})", x.name, draft.name(reduced))}) {
+    if (draft.percent(75)) put_into_table(draft, x, value_of(draft, part), dim);
+  }
+}
+
 void generator(GraphDraft& draft, const Value& x) {
   const TensorType row = {draft.any_dtype(), {x.type.rank() == 0 ? 7 : x.type.shape.back()}};
   const NodeId made = draft.percent(50) ? draft.add("arange({}, {})", row.text(), x.device.text())
@@ -280,7 +308,8 @@ auto any_step(GraphDraft& draft, Style style) {
     return draft.one_of(
         {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, cat, gather, scatter, generator});
   }
-  if (style != Style::kPointwise && draft.percent(12)) return draft.one_of({scan, two_reductions, moved_normalization});
+  if (style != Style::kPointwise && draft.percent(14))
+    return draft.one_of({scan, two_reductions, moved_normalization, scattered_normalization});
   if (style == Style::kLarge && draft.percent(45)) return draft.one_of({normalization, normalization, reduction});
   if (style == Style::kMixed && draft.percent(25)) return reduction;
   return draft.one_of({pointwise, pointwise, pointwise, pointwise, pointwise, pointwise, cast, store});
