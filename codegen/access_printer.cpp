@@ -3,6 +3,7 @@
 #include <absl/container/btree_map.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace fuser {
 
@@ -324,7 +325,7 @@ void AccessPrinter::store(std::span<const StageStore* const> stores, uint32_t va
                           const std::function<void()>& print_lane) {
   const uint32_t lanes = variables & (kRowLaneBit | kColumnLaneBit);
   auto array = [&](const StageStore& store) {
-    return values_.name(store.value, fmt::format("out{}_", &store - stage_.stores.data()));
+    return values_.name(store.values[0], fmt::format("out{}_", &store - stage_.stores.data()));
   };
   auto element = [&](const StageStore& store) { return array(store) + subscripts(lanes & ~store.access.lanes); };
   for (const StageStore* store : stores) {
@@ -335,7 +336,8 @@ void AccessPrinter::store(std::span<const StageStore* const> stores, uint32_t va
   for_lanes(lanes, [&] {
     print_lane();
     for (const StageStore* store : stores) {
-      draft_.line("{}[{}] = {};", element(*store), values_.index(store->access.offset), values_.value(store->value));
+      for (const auto [place, value] : std::views::enumerate(store->values))
+        draft_.line("{}[{}] = {};", element(*store), values_.index(store->access.offset + place), values_.value(value));
     }
   });
   for (const StageStore* store : stores)

@@ -15,17 +15,21 @@ namespace {
 // A tile pays only where the launch is not all that takes time.
 constexpr int64_t kLeastTiledPoints = 1024;
 constexpr int kMostDenseLanes = 7;
+// Of what the lanes of a thread load and store, all of which is in its registers at once.
+constexpr double kMostThreadBytes = 512;
 
 // A load or a store, by how much memory it moves.
 struct Traffic {
   const Index* address;
   const Buffer* buffer;
   AxisSet axes;
-  bool is_store;
+  int stored;  // adjacent elements at each point; 0 for a load
   double bytes;
   int fast_axis = -1;  // along which it takes the shortest steps
 
-  int64_t stride(int axis) const { return std::abs(address->coefficient(axis).hint()); }
+  bool is_store() const { return stored > 0; }
+  // In elements of a load, and in groups of adjacent ones of a store.
+  int64_t stride(int axis) const { return std::abs(address->coefficient(axis).hint()) / std::max(stored, 1); }
 };
 
 class Arranger {
@@ -54,10 +58,10 @@ class Arranger {
   }
 
  private:
-  void add_traffic(const Index& address, int buffer, AxisSet axes, bool is_store) {
+  void add_traffic(const Index& address, int buffer, AxisSet axes, int stored) {
     const Buffer& memory = body_.buffers[buffer];
-    const int64_t elements = std::min(space_.count(axes).hint(), memory.span.hint());
-    Traffic traffic{&address, &memory, axes, is_store, static_cast<double>(elements * size_of(memory.dtype))};
+    const int64_t elements = std::min(space_.count(axes).hint() * std::max(stored, 1), memory.span.hint());
+    Traffic traffic{&address, &memory, axes, stored, static_cast<double>(elements * size_of(memory.dtype))};
     for (int axis : axes_in(axes)) {
       const bool shorter = traffic.fast_axis < 0 || traffic.stride(axis) < traffic.stride(traffic.fast_axis);
       if (traffic.stride(axis) != 0 && shorter) traffic.fast_axis = axis;
@@ -66,10 +70,11 @@ class Arranger {
   }
 
   void list_traffic() {
-    for (const Store& store : body_.stores) add_traffic(store.index, store.buffer, store.axes, true);
+    for (const Store& store : body_.stores)
+      add_traffic(store.index, store.buffer, store.axes, static_cast<int>(store.values.size()));
     for (const Value& value : body_.values) {
       if (value.kind == Value::Kind::kLoad)
-        add_traffic(value.index, value.buffer, body_.algebra.variables(value.index), false);
+        add_traffic(value.index, value.buffer, body_.algebra.variables(value.index), 0);
     }
   }
 
@@ -80,7 +85,7 @@ class Arranger {
 
   // The largest access along the axis that most bytes run along. The cache forgives a load more than a store.
   const Traffic* leader(int other_than) const {
-    auto weight = [](const Traffic& traffic) { return traffic.bytes * (traffic.is_store ? 1.5 : 1); };
+    auto weight = [](const Traffic& traffic) { return traffic.bytes * (traffic.is_store() ? 1.5 : 1); };
     std::array<double, kMaxAxes> votes{};
     for (const Traffic& traffic : traffic_) {
       if (traffic.fast_axis >= 0) votes[traffic.fast_axis] += weight(traffic);
@@ -125,7 +130,7 @@ class Arranger {
       const int size = size_of(traffic.buffer->dtype);
       if (streams(traffic)) {
         balance -= size;
-      } else if (traffic.fast_axis == order.back() && !traffic.is_store) {
+      } else if (traffic.fast_axis == order.back() && !traffic.is_store()) {
         axes |= traffic.axes;
         balance += size;
       }
@@ -188,6 +193,17 @@ class Arranger {
     work.segment_threads = length / work.column_lanes;
   }
 
+  // Loads of one tensor may overlap.
+  double point_bytes() const {
+    std::vector<double> moved(body_.buffers.size());
+    for (const Traffic& traffic : traffic_) {
+      double& bytes = moved[traffic.buffer - body_.buffers.data()];
+      bytes = std::min(bytes + traffic.bytes,
+                       static_cast<double>(traffic.buffer->span.hint() * size_of(traffic.buffer->dtype)));
+    }
+    return std::ranges::fold_left(moved, 0.0, std::plus()) / static_cast<double>(points_);
+  }
+
   int natural_lanes() const {
     int widest = 1;
     int narrowest = kVectorBytes / 2;
@@ -196,7 +212,11 @@ class Arranger {
       widest = std::max(widest, size_of(traffic.buffer->dtype));
       narrowest = std::min(narrowest, size_of(traffic.buffer->dtype));
     }
-    return std::max(kVectorBytes / widest, std::min(4, kVectorBytes / narrowest));
+    int lanes = std::max(kVectorBytes / widest, std::min(4, kVectorBytes / narrowest));
+    if (lead_->stored > 1)
+      lanes /= std::gcd(kVectorBytes / size_of(lead_->buffer->dtype), std::gcd(lanes, lead_->stored));
+    while (lanes > 1 && lanes * point_bytes() > kMostThreadBytes) lanes /= 2;
+    return lanes;
   }
 
   // How an access would be made, with the lanes chosen so far.
@@ -207,8 +227,9 @@ class Arranger {
       bind.bind_data(atom, (body_.algebra[atom].variables >> traffic.fast_axis & 1) != 0 ? kRowBits | kColumnBits : 0);
     }
     const Index address = bind(*traffic.address);
-    const auto planner = may_shift && !traffic.is_store ? plan_load : plan_access;
-    return planner(bind.algebra(), result_.work, *traffic.buffer, address, 0);
+    if (traffic.is_store())
+      return plan_store(bind.algebra(), result_.work, *traffic.buffer, address, 0, traffic.stored);
+    return (may_shift ? plan_load : plan_access)(bind.algebra(), result_.work, *traffic.buffer, address, 0);
   }
 
   // Whether it is as wide as its vector allows.
@@ -287,7 +308,7 @@ class Arranger {
     const bool in_row = !result_.rows.empty() && !result_.work.rows_fast;
     const Extent row = in_row ? result_.work.columns : space_.extents[traffic.fast_axis];
     return std::any_of(traffic_.data(), &traffic, [&](const Traffic& earlier) {
-      return earlier.buffer == traffic.buffer && !earlier.is_store &&
+      return earlier.buffer == traffic.buffer && !earlier.is_store() &&
              earlier.address->terms == traffic.address->terms && traffic.stride(traffic.fast_axis) == 1 &&
              std::abs(earlier.address->constant.hint() - traffic.address->constant.hint()) < row.hint();
     });
@@ -314,10 +335,10 @@ class Arranger {
     for (const Traffic& traffic : traffic_) {
       const int size = traffic.buffer->partial ? 4 * traffic.buffer->state.words() : size_of(traffic.buffer->dtype);
       if (&traffic == lead_) work.element_bytes = size;
-      if (&traffic == crosser_) work.crossing_bytes = size, work.crossing_stores = traffic.is_store;
+      if (&traffic == crosser_) work.crossing_bytes = size, work.crossing_stores = traffic.is_store();
       const bool by_point = (traffic.axes & columns) != 0 && ((traffic.axes & ~columns) != 0 || result_.rows.empty());
       const bool streamed = streams(traffic) && by_point;
-      if (traffic.is_store) {
+      if (traffic.is_store()) {
         work.written_bytes += traffic.bytes;
       } else {
         double& so_far = read[traffic.buffer - body_.buffers.data()];
@@ -338,8 +359,8 @@ class Arranger {
       const Access access = plan(traffic, true);
       const bool copies = access.tiled || (streamed && !access.windowed && access.width * size >= kLeastCopyBytes &&
                                            !traffic.buffer->partial);
-      if (copies && !traffic.is_store) work.stageable_bytes += size;
-      if (access.tiled && traffic.is_store) work.tiled_bytes += size;
+      if (copies && !traffic.is_store()) work.stageable_bytes += size;
+      if (access.tiled && traffic.is_store()) work.tiled_bytes += size;
       if (access.shifted) ++work.shifted_loads;
       if (access.lanes != 0) continue;
       ++work.narrow_accesses;
@@ -387,7 +408,8 @@ class Arranger {
     std::vector<uint32_t> needed_in(phases.size());  // a bit for each pass
     for (const Store& store : body_.stores) {
       for (ValueId needed : body_.needs(store)) needed_in[needed] |= 1U << latest_phase(body_, phases, store);
-      ((store.axes & columns) != 0 ? work.instructions : work.row_instructions) += 1;
+      ((store.axes & columns) != 0 ? work.instructions : work.row_instructions) +=
+          static_cast<double>(store.values.size());
     }
     for (size_t id = phases.size(); id-- > 0;) {
       const Value& value = body_.values[id];

@@ -42,7 +42,7 @@ absl::InlinedVector<ValueId, 4> Body::needs(const Value& value) const {
 }
 
 absl::InlinedVector<ValueId, 4> Body::needs(const Store& store) const {
-  absl::InlinedVector<ValueId, 4> found = {store.value};
+  absl::InlinedVector<ValueId, 4> found(store.values.begin(), store.values.end());
   append_needs(store.index, found);
   return found;
 }

@@ -80,7 +80,7 @@ struct Value {
 struct Store {
   int buffer;
   Index index;
-  ValueId value;
+  absl::InlinedVector<ValueId, 1> values;  // of adjacent elements
   ValueId mask = kNoValue;
   AxisSet axes = 0;   // that its index runs over
   bool adds = false;  // atomically

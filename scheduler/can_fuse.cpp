@@ -45,8 +45,9 @@ class Merger {
     merged.space.writes.reserve(write_count());
     add_anchors(first_, Unifier::kFirst, merged);
     add_anchors(second_, Unifier::kSecond, merged);
-    merged.instructions = first_.instructions * repeats(first_, Unifier::kFirst, merged) +
-                          second_.instructions * repeats(second_, Unifier::kSecond, merged);
+    merged.unrolled = translated(first_.unrolled, Unifier::kFirst) | translated(second_.unrolled, Unifier::kSecond);
+    add_instructions(first_, Unifier::kFirst, merged);
+    add_instructions(second_, Unifier::kSecond, merged);
     std::ranges::sort(merged.space.reductions, {}, &Anchor::node);
     merged.passes = passes(merged);
     for (auto check : {&Merger::check_scatter, &Merger::check_stores, &Merger::check_reductions}) {
@@ -56,7 +57,7 @@ class Merger {
     const double apart_us = first_.predicted_us + second_.predicted_us;
     if (merged.passes > 1 && merged.predicted_us < kPassesDoubt * apart_us)
       merged.predicted_us = std::min(merged.predicted_us, apart_us);
-    const double repeated = merged.instructions - first_.instructions - second_.instructions;
+    const double repeated = merged.least_instructions() - first_.least_instructions() - second_.least_instructions();
     const double costly = std::max(repeated - kFreeInstructions * static_cast<double>(points(merged)), 0.0);
     fusion.saving_us = apart_us - merged.predicted_us - added_arithmetic_us(costly, context_.gpu);
     return fusion;
@@ -138,11 +139,20 @@ class Merger {
     }
   }
 
-  // How many times as often a side's operations run in the merged space.
-  double repeats(const Summary& own, Unifier::Side side, const Summary& merged) const {
-    const double growth = static_cast<double>(points(merged)) / static_cast<double>(points(own));
-    if (growth == 1) return 1;
-    const AxisSet axes = set_of(unifier_.translate(axes_in(own.space.all()), side));
+  AxisSet translated(AxisSet axes, Unifier::Side side) const {
+    return axes == 0 ? 0 : set_of(unifier_.translate(axes_in(axes), side));
+  }
+
+  void add_instructions(const Summary& own, Unifier::Side side, Summary& merged) const {
+    const AxisSet axes = points(own) == points(merged) ? merged.space.all() : translated(own.space.all(), side);
+    const double times = axes == merged.space.all() ? 1 : repeats(own, axes, merged);
+    const auto shared = static_cast<double>(merged.space.count(merged.unrolled & ~axes).hint());
+    merged.instructions += own.instructions * times;
+    merged.unrolled_instructions += own.unrolled_instructions * std::max(times / shared, 1.0);
+  }
+
+  // How many times as often a side's operations, which change along `axes`, run in the merged space.
+  double repeats(const Summary& own, AxisSet axes, const Summary& merged) const {
     auto is_for_each_result = [&](const Anchor& reduction) { return set_of(reduction.axes) == axes; };
     if (std::ranges::any_of(merged.space.reductions, is_for_each_result)) return 1;
     return times_computed(graph_, merged.space, axes) / static_cast<double>(points(own));

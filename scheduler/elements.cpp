@@ -69,6 +69,7 @@ std::pair<NodeId, Place> Elements::behind_views(NodeId id, Place where, bool pas
 }
 
 ValueId Elements::at(NodeId id, Place where, NodeId reader) {
+  if (body_.values.size() >= rules_.most_values) return constant(Extent(0), graph_[id].type.dtype);
   if (graph_[id].device.is_host()) {
     const auto [entry, is_new] = values_.try_emplace(std::pair(id, nullptr));
     if (is_new) entry->second = body_.add({.kind = Kind::kHostScalar, .type = graph_[id].type.dtype, .node = id});

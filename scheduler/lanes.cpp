@@ -14,6 +14,13 @@ bool is_aligned(const Index& start, int width) {
   return assume_multiple(start.constant, width) && std::ranges::all_of(start.terms, fits);
 }
 
+// The elements that one instruction can move.
+int width_of(const Buffer& buffer, const Access& access) {
+  int width = buffer.aligned && !buffer.partial ? kVectorBytes / size_of(buffer.dtype) : 1;
+  while (width > 1 && !(access.elements % width == 0 && is_aligned(access.start, width))) width /= 2;
+  return width;
+}
+
 // The value of an index that depends only on a lane, unless it takes data or a size that varies.
 std::optional<int64_t> at_lane(const IndexAlgebra& algebra, const Index& index, int lane) {
   if (!index.constant.is_constant()) return std::nullopt;
@@ -125,10 +132,21 @@ Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& 
   access.offset = address - access.start;
 
   const bool whole = ((algebra.variables(access.start) | mask) & access.lanes) == 0;
-  access.width = whole && buffer.aligned && !buffer.partial ? kVectorBytes / size_of(buffer.dtype) : 1;
-  while (access.width > 1 && !(access.elements % access.width == 0 && is_aligned(access.start, access.width)))
-    access.width /= 2;
+  access.width = whole ? width_of(buffer, access) : 1;
   return access.width > 1 ? access : Access{.start = address};
+}
+
+Access plan_store(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
+                  uint32_t mask, int count) {
+  if (count == 1) return plan_access(algebra, work, buffer, address, mask);
+  Access access{.elements = count, .start = address};
+  for (const auto& [lane, lanes] : {std::pair(kColumnLane, work.column_lanes), std::pair(kRowLane, work.row_lanes)}) {
+    const Index start = address.without(lane);
+    if (address.coefficient(lane) == count && ((algebra.variables(start) | mask) >> lane & 1) == 0)
+      access = {.lanes = 1U << lane, .elements = count * lanes, .start = start, .offset = address - start};
+  }
+  access.width = width_of(buffer, access);
+  return access;
 }
 
 Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,

@@ -31,6 +31,9 @@ class LaneBinder {
 // The widest vector access for `address`. `mask` has the variables of the condition that it is under.
 Access plan_access(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
                    uint32_t mask);
+// Likewise for `count` adjacent elements at each point. The `offset` is that of the first.
+Access plan_store(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
+                  uint32_t mask, int count);
 // Likewise, or else windowed or shifted, for elements that are near each other and would be loaded one by one.
 Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
                  uint32_t mask);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <utility>
 
 #include "ir/inference.h"
 #include "scheduler/elements.h"
@@ -47,26 +48,39 @@ class Lowering {
     if (rounds && arithmetic_type(body_.values[stored.operands[0]].type) == DType::kF32) value = stored.operands[0];
     const int number = elements_.buffer_number(buffer);
     body_.buffers[number].written = true;
-    body_.stores.push_back({number, index, value, kNoValue, set_of(axes)});
+    Store* const last = body_.stores.empty() ? nullptr : &body_.stores.back();
+    if (last != nullptr && last->buffer == number && last->index + std::ssize(last->values) == index) {
+      last->values.push_back(value);
+    } else {
+      body_.stores.push_back({number, index, {value}, kNoValue, set_of(axes)});
+    }
   }
 
-  Index written_element(const Anchor& anchor) {
-    Index own = flat(anchor.axes);
-    if (rules_.stretches.empty()) return own;
-    const auto& [start, length, period] = rules_.stretches.at(anchor.node);
-    return own + body_.algebra.divide(own, length) * (period - length) + start;
+  absl::InlinedVector<Index, 1> written_elements(const Anchor& anchor) {
+    absl::InlinedVector<Index, 1> elements = {flat(anchor.axes)};
+    if (!rules_.stretches.contains(anchor.node)) return elements;
+    for (const auto& [start, length, period, count] : rules_.stretches.at(anchor.node)) {
+      const auto inner = std::exchange(elements, {});
+      for (int number = 0; number < count; ++number) {
+        for (const Index& own : inner)
+          elements.push_back(own + body_.algebra.divide(own, length) * (period - length) + (start + length * number));
+      }
+    }
+    return elements;
   }
 
   void write(const Anchor& anchor) {
     const Node& node = graph_[anchor.node];
     const bool scatters = node.kind() == OpKind::kScatter;
     if (scatters && !rules_.fills) return scatter(anchor);
-    const Place where = place(body_.algebra.unflatten(written_element(anchor), node.type.shape), kNoValue);
     const bool is_store = node.op == Op::kStore;
     const NodeId target = is_store ? node.operands[0] : anchor.node;
-    const ValueId value =
-        elements_.at(is_store || scatters ? node.operands[is_store ? 1 : 0] : anchor.node, where, anchor.node);
-    add_store(elements_.memory_of(target), elements_.address(target, where->first), value, anchor.axes);
+    const NodeId source = is_store || scatters ? node.operands[is_store ? 1 : 0] : anchor.node;
+    for (const Index& element : written_elements(anchor)) {
+      const Place where = place(body_.algebra.unflatten(element, node.type.shape), kNoValue);
+      const ValueId value = elements_.at(source, where, anchor.node);
+      add_store(elements_.memory_of(target), elements_.address(target, where->first), value, anchor.axes);
+    }
   }
 
   void scatter(const Anchor& anchor) {

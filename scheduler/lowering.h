@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -19,8 +20,10 @@ struct Stretch {
   Extent start;
   Extent length;
   Extent period;
+  int count = 1;  // each point writes its element of this many, one after another
 };
-using Stretches = absl::flat_hash_map<NodeId, Stretch>;
+// Each of a write's stretches counts in the elements that the one after it leaves.
+using Stretches = absl::flat_hash_map<NodeId, absl::InlinedVector<Stretch, 1>>;
 
 // Which nodes a body computes, and where it finds the rest.
 struct LoweringRules {
@@ -36,6 +39,8 @@ struct LoweringRules {
   absl::flat_hash_map<NodeId, Buffer> partial;
   absl::flat_hash_set<NodeId> segmented;  // reductions that become Kind::kSegment
   Stretches stretches;                    // of all writes, if the space is that of a piece
+  // A body that reaches this many values is cut short, and is of no use.
+  size_t most_values = std::numeric_limits<size_t>::max();
 };
 
 // Computes the anchors of a space, with index maps folded into the loads. Atom number N is axis N.

@@ -1,8 +1,11 @@
 #include "scheduler/pieces.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/inference.h"
+#include "scheduler/cost.h"
+#include "scheduler/cuts.h"
 
 namespace fuser {
 namespace {
@@ -16,20 +19,9 @@ constexpr int64_t kLeastWeightedRun = 1024;
 constexpr double kMostAddedTraffic = 1.05;
 // The time to plan pieces whose lengths vary apart grows with the cube of their number.
 constexpr size_t kMostVaryingPieces = 32;
-
-using Cuts = std::vector<Extent>;
-
-// Adds, for each axis, the places along it where a mask changes.
-void add_cuts(const Body& body, ValueId mask, std::vector<Cuts>& cuts) {
-  const Value& value = body.values[mask];
-  for (ValueId operand : value.operands) add_cuts(body, operand, cuts);
-  if (value.kind != Value::Kind::kCondition || value.index.terms.size() != 1) return;
-  const auto& [atom, coefficient] = value.index.terms[0];
-  if (body.algebra[atom].kind != Atom::Kind::kVariable || (coefficient != 1 && coefficient != -1)) return;
-  Cuts& own = cuts[body.algebra[atom].source];
-  const Extent cut = coefficient == 1 ? -value.index.constant : value.index.constant + 1;
-  if (!std::ranges::contains(own, cut.hint(), &Extent::hint)) own.push_back(cut);
-}
+// The compiler folds the tests for a part where the lanes of a vector decide them, which the cost model does not see.
+constexpr double kMostUnrolledShare = 0.85;
+constexpr int kMostUnrolledValues = 2000;
 
 size_t count_varying_lengths(const Cuts& ends) {
   absl::flat_hash_set<Extent> lengths;
@@ -38,11 +30,6 @@ size_t count_varying_lengths(const Cuts& ends) {
     if (const Extent length = end - std::exchange(start, end); !length.is_constant()) lengths.insert(length);
   }
   return lengths.size();
-}
-
-// The elements of a write that lie between two neighbours along an axis.
-Extent step_along(const Space& space, const Anchor& write, int axis) {
-  return space.count(set_of(Axes(std::ranges::find(write.axes, axis) + 1, write.axes.end())));
 }
 
 // Lets a piece's reductions float, or drops them if it needs none. Returns false if its rows are too short for them.
@@ -79,68 +66,64 @@ bool is_faster(const Plan& pieces, const Plan& whole) {
   return static_cast<double>(pieces.bytes) + narrower_bytes <= kMostAddedTraffic * static_cast<double>(whole.bytes);
 }
 
-}  // namespace
-
-Plan in_pieces_if_faster(const PlanContext& context, std::span<const NodeId> members, const Space& given, Plan whole,
-                         PiecePlanner plan_piece) {
-  const Graph& graph = context.graph;
-  const bool is_large = given.count(given.all()).hint() >= kLeastPoints || context.gpu.whim > 0;
-  auto invites = [&](NodeId id) {
-    return graph[id].op == Op::kCat && (is_large || graph[id].operands.size() > kFewParts);
-  };
-  auto is_whole = [&](const Anchor& write) { return write.domain() == given.all(); };
-  auto may_float = [&](const Anchor& reduction) {
-    return reduction.fit != Anchor::Fit::kExact && reduction.reduced == given.reductions[0].reduced;
-  };
-  if (!std::ranges::all_of(given.reductions, may_float) || std::ranges::none_of(members, invites) ||
-      !std::ranges::all_of(given.writes, is_whole))
-    return whole;
-
-  Space space = given;
-  const Body body = lower(graph, space, {.members = members, .numerics = context.numerics});
-  std::vector<Cuts> by_axis(space.extents.size());
-  for (const Value& value : body.values) {
-    if (value.op == Op::kWhere && graph[value.node].op == Op::kCat) add_cuts(body, value.operands[0], by_axis);
-  }
-  const auto most = std::ranges::max_element(by_axis, {}, &Cuts::size);
-  if (most == by_axis.end() || most->empty()) return whole;
-  const auto axis = static_cast<int>(most - by_axis.begin());
-  const Extent extent = space.extents[axis];
-  Cuts& ends = *most;
-  std::erase_if(ends, [&](Extent cut) { return cut.hint() <= 0 || cut.hint() >= extent.hint(); });
-  std::ranges::sort(ends, {}, &Extent::hint);
-  ends.push_back(extent);
+// `body` is that of the whole space.
+std::optional<Plan> plan_pieces(const PlanContext& context, std::span<const NodeId> members, const Space& space,
+                                const Body& body, std::span<const Cuts> cuts, PiecePlanner plan_piece) {
+  auto is_whole = [&](const Anchor& write) { return write.domain() == space.all(); };
+  if (cuts.empty() || !std::ranges::all_of(space.writes, is_whole)) return std::nullopt;
+  const auto axis = static_cast<int>(std::ranges::max_element(cuts, {}, &Cuts::size) - cuts.begin());
+  const Cuts& ends = cuts[axis];
   // The mean bytes between two cuts, in the memory of the first result.
   const Store& store = body.stores[0];
   const int64_t run = std::abs(store.index.coefficient(axis).hint()) * size_of(body.buffers[store.buffer].dtype) *
-                      extent.hint() / std::ssize(ends);
-  if (ends.size() < 2 || run * std::ssize(ends) * std::ssize(ends) < kLeastWeightedRun) return whole;
-
-  if (ends.size() > kMostVaryingPieces && count_varying_lengths(ends) > kMostVaryingPieces) return whole;
+                      ends.back().hint() / std::ssize(ends);
+  if (ends.size() < 2 || run * std::ssize(ends) * std::ssize(ends) < kLeastWeightedRun) return std::nullopt;
+  if (ends.size() > kMostVaryingPieces && count_varying_lengths(ends) > kMostVaryingPieces) return std::nullopt;
 
   Plan pieces{.in_pieces = true};
   Extent start = 0;
   for (Extent end : ends) {
-    Space piece = space;
-    assume_at_most(start + 1, end);
-    const Extent length = piece.extents[axis] = assume_equal(end - start, 1) ? 1 : end - start;
-    if (length == 1) piece.keep(space.all() & ~(AxisSet{1} << axis));
-    Stretches stretches;
-    for (const Anchor& write : space.writes) {
-      const Extent step = step_along(space, write, axis);
-      stretches[write.node] = {start * step, length * step, extent * step};
-    }
-    if (!fit_reductions(graph, members, stretches, piece)) return whole;
-    Plan plan = plan_piece(piece, stretches);
-    if (!plan.scratch_bytes.empty()) return whole;
+    Piece piece = piece_between(space, axis, std::exchange(start, end), end);
+    if (!fit_reductions(context.graph, members, piece.stretches, piece.space)) return std::nullopt;
+    Plan plan = plan_piece(piece);
+    if (!plan.scratch_bytes.empty()) return std::nullopt;
     pieces.in_pieces = pieces.in_pieces && plan.stages[0].mapping.shares_launches();
     pieces.bytes += plan.bytes;
     pieces.stages.push_back(std::move(plan.stages[0]));
-    start = end;
   }
-  const bool wins =
-      space.reductions.empty() ? is_faster(pieces, whole) : pieces.us(context.gpu) < whole.us(context.gpu);
-  return wins && pieces.argument_words() <= kMaxArgumentWords ? std::move(pieces) : std::move(whole);
+  return pieces.argument_words() <= kMaxArgumentWords ? std::optional(std::move(pieces)) : std::nullopt;
+}
+
+}  // namespace
+
+Plan by_parts_if_faster(const PlanContext& context, std::span<const NodeId> members, const Space& given, Plan whole,
+                        PiecePlanner plan_piece) {
+  const Graph& graph = context.graph;
+  const Gpu& gpu = context.gpu;
+  const bool is_large = given.count(given.all()).hint() >= kLeastPoints || gpu.whim > 0;
+  auto invites = [&](NodeId id) {
+    return graph[id].op == Op::kCat && (is_large || graph[id].operands.size() > kFewParts);
+  };
+  auto may_float = [&](const Anchor& reduction) {
+    return reduction.fit != Anchor::Fit::kExact && reduction.reduced == given.reductions[0].reduced;
+  };
+  if (!std::ranges::all_of(given.reductions, may_float) || std::ranges::none_of(members, invites)) return whole;
+
+  Space space = given;
+  const Body body = lower(graph, space, {.members = members, .numerics = context.numerics});
+  const std::vector<Cuts> cuts = find_cuts(graph, body, space);
+  Plan best = std::move(whole);
+  if (auto pieces = plan_pieces(context, members, space, body, cuts, plan_piece)) {
+    if (space.reductions.empty() ? is_faster(*pieces, best) : pieces->us(gpu) < best.us(gpu)) best = *std::move(pieces);
+  }
+  if (const auto piece = unroll_parts(space, cuts)) {
+    Plan unrolled = plan_piece(*piece);
+    const double best_us = best.us(gpu) - kLaunchUs * static_cast<double>(std::ssize(best.stages) - best.launches());
+    const bool fits = std::ssize(unrolled.stages[0].body.values) <= kMostUnrolledValues &&
+                      unrolled.argument_words() <= kMaxArgumentWords;
+    if (fits && unrolled.us(gpu) < kMostUnrolledShare * best_us) return unrolled;
+  }
+  return best;
 }
 
 }  // namespace fuser

@@ -355,7 +355,10 @@ class Planner {
     if (std::ranges::none_of(pending_, needs_it) && !is_needed_by_a_reduction(itself)) return;
     const DType dtype = arithmetic_type(value.type);
     body.stores.push_back({leave_for_later(body, {.node = value.node, .dtype = dtype, .span = count}, size_of(dtype)),
-                           value.index, id, kNoValue, kept});
+                           value.index,
+                           {id},
+                           kNoValue,
+                           kept});
   }
 
   Partial save_states(Body& body, ValueId id, Extent count, Extent parts) {
@@ -466,10 +469,10 @@ Plan make_plan(const PlanContext& context, std::span<const NodeId> members, cons
     plan.bytes += fill.bytes;
   }
   if (has_scatter(context.graph, space)) return plan;
-  auto plan_piece = [&](const Space& piece, const Stretches& stretches) {
-    return fastest_plan(context, members, piece, {.stretches = stretches});
+  auto plan_piece = [&](const Piece& piece) {
+    return fastest_plan(context, members, piece.space, {.stretches = piece.stretches});
   };
-  return in_pieces_if_faster(context, members, space, std::move(plan), plan_piece);
+  return by_parts_if_faster(context, members, space, std::move(plan), plan_piece);
 }
 
 }  // namespace fuser

@@ -20,10 +20,10 @@ std::optional<Recomputation> take_in(const Groups& groups, GroupId id, std::vect
   std::ranges::sort(members);
   members.erase(std::unique(members.begin(), members.end()), members.end());
   Summary summary = group.summary;
-  resummarize(groups.graph(), members, groups.context().gpu, summary);
+  if (!resummarize_if_small(groups.graph(), members, groups.context().gpu, summary)) return std::nullopt;
   const auto most_reads =
       std::max<int64_t>(kMaxTensors - std::ssize(summary.space.writes), std::ssize(group.summary.reads));
-  if (summary.code > kMaxCode || std::ssize(summary.reads) > most_reads) return std::nullopt;
+  if (std::ssize(summary.reads) > most_reads) return std::nullopt;
   return Recomputation{std::move(members), std::move(summary)};
 }
 
@@ -58,15 +58,13 @@ struct Cone {
   Pair pair;
 };
 
-// The time of the nodes with a kernel for each, which reads two tensors like the one that it writes.
-double apart_us(const Groups& groups, std::span<const NodeId> nodes) {
-  double total = 0;
-  for (NodeId node : nodes) {
-    const Traits& traits = groups.traits(node);
-    const auto elements = static_cast<double>(traits.elements);
-    total += kLaunchUs + memory_us(3 * elements * traits.element_bytes, groups.context().gpu) +
-             arithmetic_us(elements * info(groups.graph()[node].op).cost, groups.context().gpu);
-  }
+// The most that a cone takes as a kernel of its own, apart from what it reads.
+double apart_us(const Groups& groups, const Cone& cone) {
+  const Gpu& gpu = groups.context().gpu;
+  const Traits& value = groups.traits(cone.nodes.front());
+  double total = kLaunchUs + memory_us(static_cast<double>(value.elements * value.element_bytes), gpu);
+  for (NodeId node : cone.nodes)
+    total += arithmetic_us(static_cast<double>(groups.traits(node).elements * info(groups.graph()[node].op).cost), gpu);
   return total;
 }
 
@@ -77,19 +75,23 @@ std::optional<Recomputation> take_in_cones(const Groups& groups, GroupId id, std
   std::vector<NodeId> nodes;
   std::vector<Pair> pairs;
   int code = group.summary.code;
+  double most_us = group.summary.predicted_us;
   for (const Cone& cone : cones) {
     int added = 0;
     for (NodeId node : cone.nodes) added += known.contains(node) ? 0 : code_of(groups.graph()[node].op);
     if (code + added > kMaxCode) continue;
     code += added;
+    most_us += apart_us(groups, cone);
     known.insert(cone.nodes.begin(), cone.nodes.end());
     nodes.insert(nodes.end(), cone.nodes.begin(), cone.nodes.end());
     pairs.push_back(cone.pair);
   }
-  // A cone's saving counts on the whole GPU, and a scan down a few columns has only a few blocks.
-  const double most_us = group.summary.predicted_us + apart_us(groups, nodes);
   auto recomputation = pairs.empty() ? std::nullopt : take_in(groups, id, std::move(nodes));
-  if (!recomputation || recomputation->summary.predicted_us > most_us) return std::nullopt;
+  if (!recomputation) return std::nullopt;
+  // A cone's saving counts on the whole GPU, and on one place for each node. But a scan down a few columns has only a
+  // few blocks, and each stage of a butterfly doubles the places.
+  most_us += memory_us(static_cast<double>(recomputation->summary.read_bytes()), groups.context().gpu);
+  if (recomputation->summary.predicted_us > most_us) return std::nullopt;
   recomputation->pairs = std::move(pairs);
   return recomputation;
 }
@@ -107,7 +109,7 @@ class ConeSearch {
         settled_(settled) {}
 
   // Grows the recomputed nodes backwards from the value, the latest first, and keeps the best cut.
-  std::optional<Cone> run() {
+  std::optional<Cone> run(size_t most_nodes = kMaxRecomputed) {
     if (groups_.owner(value_) == kNoGroup || !is_recomputable(value_)) return std::nullopt;
     absl::InlinedVector<NodeId, kMaxRecomputed> cone;
     size_t best_size = 0;
@@ -116,7 +118,7 @@ class ConeSearch {
     const double instruction_us = added_arithmetic_us(computing_points(), context_.gpu);
     double left_us = gain.memory_us;
     open_.push_back(value_);
-    while (!open_.empty() && std::ssize(cone) < kMaxRecomputed) {
+    while (!open_.empty() && cone.size() < most_nodes) {
       const Node& node = graph_[cone.emplace_back(open_.back())];
       open_.pop_back();
       left_us -= info(node.op).cost * instruction_us;
@@ -210,8 +212,11 @@ class ConeSearch {
 std::optional<Recomputation> plan_early_recomputation(const Groups& groups, GroupId id, NodeId value) {
   const Summary& summary = groups[id].summary;
   if (summary.kind != Step::Kind::kKernel || summary.find_read(value) == nullptr) return std::nullopt;
-  const auto cone = ConeSearch(groups, id, value, false).run();
-  return cone ? take_in_cones(groups, id, {&*cone, 1}) : std::nullopt;
+  for (size_t most_nodes = kMaxRecomputed; const auto cone = ConeSearch(groups, id, value, false).run(most_nodes);) {
+    if (auto recomputation = take_in_cones(groups, id, {&*cone, 1})) return recomputation;
+    most_nodes = cone->nodes.size() / 2;
+  }
+  return std::nullopt;
 }
 
 std::optional<Recomputation> plan_recomputation(const Groups& groups, GroupId id) {

@@ -106,12 +106,14 @@ class StageBinder {
     return reduced == space_.all() ? kRowBits | kColumnBits : kRowBits;
   }
 
-  Access plan(int buffer, const Index& address, ValueId mask, bool loads) {
+  // `stored` are the adjacent elements of a store, and 0 for a load.
+  Access plan(int number, const Index& address, ValueId mask, int stored = 0) {
     const Body& body = stage_.body;
-    stage_.wide =
-        stage_.wide || !assume_at_most(body.buffers[buffer].span, kLargestNarrowIndex) || !is_narrow_address(address);
+    const Buffer& buffer = body.buffers[number];
+    stage_.wide = stage_.wide || !assume_at_most(buffer.span, kLargestNarrowIndex) || !is_narrow_address(address);
     const uint32_t condition = mask == kNoValue ? 0 : body.values[mask].variables;
-    return (loads ? plan_load : plan_access)(body.algebra, stage_.work, body.buffers[buffer], address, condition);
+    return stored == 0 ? plan_load(body.algebra, stage_.work, buffer, address, condition)
+                       : plan_store(body.algebra, stage_.work, buffer, address, condition, stored);
   }
 
   bool has_state_vectors(const Partial& partial) const {
@@ -164,7 +166,7 @@ class StageBinder {
     stage_.stores.reserve(body.stores.size());
     for (const Value& value : body.values) {
       const bool loads = value.kind == Value::Kind::kLoad;
-      stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask, true) : Access());
+      stage_.loads.push_back(loads ? plan(value.buffer, value.index, value.mask) : Access());
       if (!loads && value.reduced == 0) stage_.wide = stage_.wide || !fits_32_bits(body.algebra, value.index);
       stage_.phases.push_back(latest_phase(body, stage_.phases, value) + (value.reduced == kColumnBits ? 1 : 0));
     }
@@ -174,7 +176,8 @@ class StageBinder {
       const int phase =
           std::max(latest_phase(body, stage_.phases, store), body.buffers[store.buffer].read ? last_phase : 0);
       expect(once || phase <= last_phase, "each store has a pass");
-      stage_.stores.push_back({store, plan(store.buffer, store.index, store.mask, false), once, phase});
+      stage_.stores.push_back(
+          {store, plan(store.buffer, store.index, store.mask, static_cast<int>(store.values.size())), once, phase});
     }
     body.stores = std::vector<Store>();
   }

@@ -7,6 +7,7 @@
 #include "ir/in_place.h"
 #include "ir/inference.h"
 #include "scheduler/cost.h"
+#include "scheduler/cuts.h"
 #include "scheduler/lowering.h"
 #include "scheduler/matrix.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 // To load an index, check it, and load the one element that it names.
 constexpr int kGatherInstructions = 16;
+// To test a mask, and load an element under it.
+constexpr int kMaskedLoadInstructions = 3;
 
 // The axes whose digits make up `index`, if it counts through all `elements` in that way.
 std::optional<Axes> as_digits(const IndexAlgebra& algebra, Index index, const Space& space, Extent elements) {
@@ -54,7 +57,8 @@ bool summarize_plain(const Graph& graph, NodeId id, Summary& summary) {
     if (source.op == Op::kLiteral) return;
     summary.add_read(graph, {operand, id, true, std::move(axes), source.device.is_host() ? 0 : source.type.bytes()});
   };
-  summary.instructions = static_cast<double>(space.count(space.all()).hint()) * info(node.op).cost;
+  summary.instructions = summary.unrolled_instructions =
+      static_cast<double>(space.count(space.all()).hint()) * info(node.op).cost;
   if (node.kind() == OpKind::kReduction && !graph.is_view(node.operands[0])) {
     add_read(node.operands[0], axes_in(space.all()));
     return true;
@@ -125,22 +129,39 @@ AxisSet lane_axis(const Graph& graph, const Space& space) {
   return fast.empty() ? 0 : AxisSet{1} << fast.back();
 }
 
-// Reads in any other space than the summary's own are not aligned.
-void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
-  const Body body = lower(graph, space, rules);
+bool is_arithmetic(const Value& value) {
+  return value.kind == Value::Kind::kOperation || value.kind == Value::Kind::kReduce ||
+         value.kind == Value::Kind::kScan;
+}
+
+double count_instructions(const Graph& graph, const Space& space, const Body& body) {
   const bool is_flat = space.reductions.empty() && !has_scatter(graph, space);
+  double total = 0;
+  absl::flat_hash_set<int> masked;
+  for (const Value& value : body.values) {
+    int cost = is_arithmetic(value) ? info(value.op).cost * value.terms : 0;
+    if (value.kind == Value::Kind::kChecked) cost = kGatherInstructions;
+    // A tensor's first mask is most often that of a part of a `cat`, which the planner does away with.
+    const bool is_masked = value.kind == Value::Kind::kLoad && value.mask != kNoValue && is_flat;
+    if (is_masked && !masked.insert(value.buffer).second) cost = kMaskedLoadInstructions;
+    if (cost == 0) continue;
+    total += cost * (is_flat ? times_computed(graph, space, value.variables)
+                             : static_cast<double>(space.count(value.variables | value.reduced).hint()));
+  }
+  return total;
+}
+
+// Reads in any other space than the summary's own are not aligned.
+Body trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Summary& summary) {
+  Body body = lower(graph, space, rules);
+  summary.instructions += count_instructions(graph, space, body);
   absl::flat_hash_set<std::pair<NodeId, Index>> misplaced;
   for (const Value& value : body.values) {
     summary.masks |= value.kind == Value::Kind::kCondition;
-    const bool reduces = value.kind == Value::Kind::kReduce || value.kind == Value::Kind::kScan;
-    const int64_t points = space.count(value.variables | value.reduced).hint();
-    auto times = [&] { return is_flat ? times_computed(graph, space, value.variables) : static_cast<double>(points); };
-    if (value.kind == Value::Kind::kChecked) summary.instructions += times() * kGatherInstructions;
-    if (value.kind == Value::Kind::kOperation || reduces) {
+    if (is_arithmetic(value)) {
       summary.operations += value.node != kNoNode ? 1 : 0;
       summary.code += code_of(value.op) * value.terms;
       summary.cat_parts += value.node != kNoNode && graph[value.node].op == Op::kCat ? 1 : 0;
-      summary.instructions += times() * info(value.op).cost * value.terms;
     }
     if (value.kind == Value::Kind::kHostScalar) {
       const auto reader = std::ranges::find_if(
@@ -149,6 +170,7 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
     }
     if (value.kind != Value::Kind::kLoad || summary.find_write(body.buffers[value.buffer].node) != nullptr) continue;
     const NodeId source = body.buffers[value.buffer].node;
+    const int64_t points = space.count(value.variables).hint();
     const TensorType& type = graph[source].type;
     const auto axes = rules.fills ? std::nullopt : as_digits(body.algebra, value.index, space, type.elements());
     const int64_t bytes =
@@ -157,24 +179,55 @@ void trace_body(const Graph& graph, Space& space, const LoweringRules& rules, Su
     const int places = axes || misplaced.emplace(source, value.index).second ? 1 : 0;
     summary.add_read(graph, {source, value.node, axes.has_value(), along, bytes, places});
   }
+  return body;
+}
+
+void trace_unrolled(const Graph& graph, std::span<const NodeId> members, const Body& body, Summary& summary) {
+  summary.unrolled_instructions = summary.instructions;
+  summary.unrolled = 0;
+  if (summary.cat_parts == 0 || has_scatter(graph, summary.space)) return;
+  auto piece = unroll_parts(summary.space, find_cuts(graph, body, summary.space));
+  if (!piece) return;
+  const Body unrolled = lower(graph, piece->space, {.members = members, .stretches = piece->stretches});
+  summary.unrolled_instructions = std::min(summary.instructions, count_instructions(graph, piece->space, unrolled));
+  summary.unrolled = piece->dropped;
 }
 
 int64_t bytes_written(const Graph& graph, NodeId id) {
   return graph[updated_input(graph, id) == kNoNode ? id : graph[id].operands[2]].type.bytes();
 }
 
-void trace_reads(const Graph& graph, std::span<const NodeId> members, Summary& summary) {
+// Returns false if it was cut short.
+bool trace_reads(const Graph& graph, LoweringRules rules, Summary& summary) {
   summary.reads.clear();
   summary.operations = summary.code = summary.cat_parts = 0;
   summary.instructions = 0;
   summary.masks = false;
-  trace_body(graph, summary.space, {.members = members}, summary);
+  const Body body = trace_body(graph, summary.space, rules, summary);
+  if (body.values.size() >= rules.most_values) return false;
   if (const NodeId scatter = filled_scatter(graph, summary.space); scatter != kNoNode) {
     Space filled = space_of(graph, scatter, /*fills=*/true);
-    trace_body(graph, filled, {.members = members, .fills = true}, summary);
+    rules.fills = true;
+    if (trace_body(graph, filled, rules, summary).values.size() >= rules.most_values) return false;
   }
-  summary.operations = std::max(summary.operations, static_cast<int>(members.size()));
+  trace_unrolled(graph, rules.members, body, summary);
+  summary.operations = std::max(summary.operations, static_cast<int>(rules.members.size()));
   summary.code = std::max(summary.code, summary.operations * code_of(Op::kCopy));
+  return true;
+}
+
+bool summarize_again(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary,
+                     LoweringRules rules) {
+  keep_live(graph, summary.space, members);
+  std::erase_if(summary.space.reductions,
+                [&](const Anchor& anchor) { return !std::ranges::binary_search(members, anchor.node); });
+  if (summary.space.reductions.empty()) summary.passes = 0;
+  summary.written_bytes = 0;
+  for (const Anchor& write : summary.space.writes) summary.written_bytes += bytes_written(graph, write.node);
+  rules.members = members;
+  if (!trace_reads(graph, std::move(rules), summary)) return false;
+  summary.predicted_us = predict_us(graph, summary, gpu);
+  return true;
 }
 
 Work estimate_work(const Graph& graph, const Summary& summary) {
@@ -221,7 +274,7 @@ Work estimate_work(const Graph& graph, const Summary& summary) {
   work.read_bytes = static_cast<double>(summary.read_bytes());
   work.written_bytes = static_cast<double>(summary.written_bytes);
   // Results in narrow floats get the short forms of functions.
-  work.instructions = summary.instructions / static_cast<double>(points) * (widest == 2 ? 0.7 : 1);
+  work.instructions = summary.least_instructions() / static_cast<double>(points) * (widest == 2 ? 0.7 : 1);
   // Only a kernel without reductions is cut into a piece for each part.
   constexpr int kPartInstructions = 6;
   if (!space.reductions.empty() && summary.cat_parts >= kFewParts)
@@ -294,7 +347,7 @@ Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
   if (summary.kind == Step::Kind::kKernel) {
     summary.space = space_of(graph, id);
     summary.passes = summary.space.reductions.empty() ? 0 : 1;
-    if (!summarize_plain(graph, id, summary)) trace_reads(graph, {&id, 1}, summary);
+    if (!summarize_plain(graph, id, summary)) trace_reads(graph, {.members = {&id, 1}}, summary);
   } else {
     summary.space.writes.push_back({id});
     for (NodeId operand : std::span(node.operands).subspan(node.op == Op::kStore ? 1 : 0)) {
@@ -307,14 +360,13 @@ Summary summarize(const Graph& graph, NodeId id, const Gpu& gpu) {
 }
 
 void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary) {
-  keep_live(graph, summary.space, members);
-  std::erase_if(summary.space.reductions,
-                [&](const Anchor& anchor) { return !std::ranges::binary_search(members, anchor.node); });
-  if (summary.space.reductions.empty()) summary.passes = 0;
-  summary.written_bytes = 0;
-  for (const Anchor& write : summary.space.writes) summary.written_bytes += bytes_written(graph, write.node);
-  trace_reads(graph, members, summary);
-  summary.predicted_us = predict_us(graph, summary, gpu);
+  summarize_again(graph, members, gpu, summary, {});
+}
+
+bool resummarize_if_small(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary) {
+  // Constants, conversions, conditions and loads are values, and no part of the code.
+  constexpr size_t kMostValues = size_t{4} * kMaxCode;
+  return summarize_again(graph, members, gpu, summary, {.most_values = kMostValues}) && summary.code <= kMaxCode;
 }
 
 double times_computed(const Graph& graph, const Space& space, AxisSet axes) {

@@ -43,8 +43,12 @@ struct Summary {
   bool masks = false;    // it wants some values at only some of its points
   int64_t written_bytes = 0;
   double instructions = 0;  // in all
+  // Those that are left where a thread computes all the parts of a `cat`, and the axes that it then has all of.
+  double unrolled_instructions = 0;
+  AxisSet unrolled = 0;
   double predicted_us = 0;
 
+  double least_instructions() const { return space.reductions.empty() ? unrolled_instructions : instructions; }
   void add_read(const Graph& graph, Read read);
   // Whether it has a reduction with a fixed place, and so could write that too.
   bool can_write(NodeId reduction) const;
@@ -65,6 +69,8 @@ Summary summarize(const Graph& graph, NodeId node, const Gpu& gpu);
 // Works out a kernel's reads again, after its members or its writes have changed. `members` is sorted, and loses the
 // nodes that are no longer needed.
 void resummarize(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary);
+// Likewise, but it gives up early and returns false where the code comes to more than kMaxCode.
+bool resummarize_if_small(const Graph& graph, std::vector<NodeId>& members, const Gpu& gpu, Summary& summary);
 
 // How often a kernel computes a value that changes along `axes`.
 double times_computed(const Graph& graph, const Space& space, AxisSet axes);

@@ -187,6 +187,14 @@ constexpr std::string_view kNormedPart = R"(
   y = cat(w, scaled, dim=1)
   output(y))";
 
+constexpr std::string_view kStack = R"(
+  x = input(bf16[{0}, {1}], cuda:0)
+  a = sin(x)
+  b = cos(a)
+  c = mul(a, b)
+  y = cat(a, b, c, dim={2})
+  output(y, c))";
+
 struct Form {
   const char* name;
   std::string_view graph;
@@ -247,7 +255,9 @@ const std::vector<Form> kForms = {
     {"ScanInALoop", kScan, 3, 9001, 1, [](const Stage& s) { return s.work.scan_words > 1 && s.work.peeled && s.mapping.columns.loops && s.mapping.columns.threads > 32; }},
     {"ScanDownColumns", kScan, 700, 24, 0, [](const Stage& s) { return s.work.scan_words > 1 && s.mapping.rows.lanes > 1 && s.mapping.threads() > 32 * s.mapping.rows.threads; }},
     {"Windows", kStencil, 33, 48, 1, [](const Stage& s) { return std::ranges::count(s.loads, true, &Access::windowed) == 3; }},
-    {"PieceOfACat", kCat, 5, 72, 1, [](const Stage& s) { return s.stores[0].index.constant != 0; }},
+    {"PieceOfACat", kCat, 17, 72, 1, [](const Stage& s) { return s.stores[0].index.constant != 0; }},
+    {"PartsInOneThread", kStack, 1, 5120, 0, [](const Stage& s) { return s.stores.size() == 4; }},
+    {"InterleavedParts", kStack, 5003, 1, 1, [](const Stage& s) { return s.stores.size() == 2 && s.ragged_columns && std::ranges::contains(s.stores, 24, [](const StageStore& store) { return store.access.elements; }); }},
     {"PieceWithAReduction", kNormedPart, 5, 72, 1, [](const Stage& s) { return s.work.passes == 2 && s.stores[0].index.constant != 0; }},
     {"OrderedScatter", kScatter, 300, 132, 0, [](const Stage& s) { return s.work.ordered; }},
     {"AtomicScatter", kScatter, 300, 20, 1, [](const Stage& s) { return !s.stores.empty() && s.stores[0].adds; }},

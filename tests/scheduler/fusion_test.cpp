@@ -250,6 +250,37 @@ TEST(Fusion, AScatterOfOneElementIsNotChargedForItsFillAtThatOnePoint) {
             2 * schedule.steps[0].predicted_us);
 }
 
+TEST(Fusion, TheStepsOfARecurrenceThatAreStackedReadTheirInputOnce) {
+  std::string text = "x = input(f32[64, 32, 4096], cuda:0)\nh0 = slice(x, dim=1, stop=1)\n";
+  std::string parts = "h0";
+  for (int step = 1; step < 32; ++step) {
+    text += fmt::format("x{0} = slice(x, dim=1, start={0}, stop={1})\nh{0} = fma(h{2}, 0.5, x{0})\n", step, step + 1,
+                        step - 1);
+    parts += fmt::format(", h{}", step);
+  }
+  EXPECT_EQ(bytes_of(schedule_from(fmt::format("{}y = cat({}, dim=1)\noutput(y)", text, parts))),
+            2 * 64 * 32 * 4096 * 4);
+}
+
+TEST(Fusion, AButterflyIsNotRecomputedUntilItIsSlowerThanItsStages) {
+  std::string text = "x0 = input(f32[65536, 256], cuda:0)\n";
+  for (int stage = 0; stage < 8; ++stage) {
+    text += fmt::format(R"(
+      a{0} = slice(x{0}, dim=1, step=2)
+      b{0} = slice(x{0}, dim=1, start=1, step=2)
+      p{0} = add(a{0}, b{0})
+      m{0} = sub(a{0}, b{0})
+      x{1} = cat(p{0}, m{0}, dim=1))",
+                        stage, stage + 1);
+  }
+  auto time_of = [&](const ScheduleOptions& options) {
+    double total = 0;
+    for (const Step& step : schedule_from(text + "\noutput(x8)", options).steps) total += step.predicted_us;
+    return total;
+  };
+  EXPECT_LT(time_of({}), time_of({.fuse = false}) / 2);
+}
+
 TEST(Fusion, ShortKernelsDoNotComeBetweenALossAndItsGradient) {
   const Schedule schedule = schedule_from(R"(
     x = input(f32[4096, 32000], cuda:0)

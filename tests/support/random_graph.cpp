@@ -188,6 +188,29 @@ void cat(GraphDraft& draft, const Value& x) {
   draft.add("cat({}, dim={})", fmt::join(parts, ", "), dim);
 }
 
+// Cuts a dim into equal parts, and joins a recurrence over them along some dim, which may be a new one.
+void restack(GraphDraft& draft, const Value& x) {
+  const int dim = any_dim(draft, x);
+  const int64_t count = std::gcd(x.type.shape[dim].hint(), draft.one_of<int64_t>({2, 3, 4, 6, 7, 10, 12}));
+  Extents shape = x.type.shape;
+  shape[dim] = shape[dim].hint() / count;
+  const bool interleaved = draft.percent(50);
+  const int64_t joined = draft.percent(50) ? x.type.rank() : any_dim(draft, x);
+  const int64_t length = shape[dim].hint();
+  if (joined == x.type.rank() || draft.percent(50)) shape.insert(shape.begin() + joined, 1);
+  std::vector<std::string> parts;
+  for (int64_t number = 0; number < std::max<int64_t>(count, 3); ++number) {
+    const int64_t start = number % count * (interleaved ? 1 : length);
+    NodeId part = draft.add("slice({}, dim={}, start={}, stop={}, step={})", x.name, dim, start,
+                            start + length * (interleaved ? count : 1), interleaved ? count : 1);
+    part = draft.add("reshape({}, shape={})", draft.name(part), list_text(shape));
+    if (number > 0)
+      part = draft.add("{}({}, {})", draft.one_of({"add", "maximum", "hypot"}), draft.name(part), parts.back());
+    parts.push_back(draft.name(part));
+  }
+  draft.add("cat({}, dim={})", fmt::join(parts, ", "), joined);
+}
+
 NodeId index_into(GraphDraft& draft, const Value& x, int dim) {
   if (x.type.shape[dim].hint() == 0) refuse("nothing to index");
   TensorType type = {draft.one_of({DType::kI64, DType::kI32}), x.type.shape};
@@ -305,8 +328,8 @@ enum class Style : uint8_t { kMixed, kPointwise, kLarge };
 auto any_step(GraphDraft& draft, Style style) {
   if (style != Style::kPointwise && draft.percent(style == Style::kLarge ? 10 : 30)) {
     if (draft.percent(10)) return draft.one_of({through_host, matrix_product, matrix_product});
-    return draft.one_of(
-        {reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, cat, gather, scatter, generator});
+    return draft.one_of({reshape, reshape, permute, permute, expand, slice, slice, flip, pad, cat, cat, restack, gather,
+                         scatter, generator});
   }
   if (style != Style::kPointwise && draft.percent(14))
     return draft.one_of({scan, two_reductions, moved_normalization, scattered_normalization});
