@@ -37,6 +37,14 @@ std::optional<int64_t> at_lane(const IndexAlgebra& algebra, const Index& index, 
   return sum;
 }
 
+// The elements of the widest word that `start` is aligned to, or 0. Each is wholly inside the tensor, or wholly
+// outside.
+int word_width(const Buffer& buffer, const Index& start) {
+  int width = kVectorBytes / size_of(buffer.dtype);
+  while (width > 1 && !(is_aligned(start, width) && assume_multiple(buffer.span, width))) width /= 2;
+  return width == 1 || width * size_of(buffer.dtype) < kLeastWindowBytes ? 0 : width;
+}
+
 // For lanes that lie at fixed places from an aligned address: strided, reversed, repeated, or off by a few elements.
 std::optional<Access> plan_window(const IndexAlgebra& algebra, const Buffer& buffer, const Index& address,
                                   StageVariable lane, int lanes) {
@@ -54,13 +62,10 @@ std::optional<Access> plan_window(const IndexAlgebra& algebra, const Buffer& buf
     first = std::min(first, *place), last = std::max(last, *place);
   }
   if (last - first >= int64_t{lanes} * access.width) return std::nullopt;
-  // A word is then wholly inside the tensor, or wholly outside.
-  while (access.width > 1 && !(is_aligned(access.start, access.width) && assume_multiple(buffer.span, access.width)))
-    access.width /= 2;
+  if ((access.width = word_width(buffer, access.start)) == 0) return std::nullopt;
   first = floor_div(first, access.width).hint() * access.width;
   const int64_t words = (last - first) / access.width + 1;
-  if (access.width == 1 || access.width * size_of(buffer.dtype) < kLeastWindowBytes || words > lanes)
-    return std::nullopt;
+  if (words > lanes) return std::nullopt;
   access.elements = static_cast<int>(words) * access.width;
   access.start = access.start + first;
   access.offset = access.offset + -first;
@@ -164,6 +169,19 @@ Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& bu
   const Index start = address.without(lane);
   if (((algebra.variables(start) | mask) >> lane & 1) != 0) return plain;
   return Access{.lanes = 1U << lane, .elements = elements, .start = start, .offset = address - start, .shifted = true};
+}
+
+std::optional<Access> plan_word(const Buffer& buffer, const Index& address) {
+  if (!buffer.aligned || buffer.partial || address.terms.empty() || !address.constant.is_constant())
+    return std::nullopt;
+  const int width = word_width(buffer, {0, address.terms});
+  if (width == 0) return std::nullopt;
+  const Extent first = floor_div(address.constant, width) * width;
+  return Access{.elements = width,
+                .width = width,
+                .start = {first, address.terms},
+                .offset = {address.constant - first},
+                .windowed = true};
 }
 
 }  // namespace fuser

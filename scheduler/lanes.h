@@ -2,6 +2,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <optional>
+
 #include "scheduler/stage.h"
 
 namespace fuser {
@@ -37,5 +39,7 @@ Access plan_store(const IndexAlgebra& algebra, const Work& work, const Buffer& b
 // Likewise, or else windowed or shifted, for elements that are near each other and would be loaded one by one.
 Access plan_load(const IndexAlgebra& algebra, const Work& work, const Buffer& buffer, const Index& address,
                  uint32_t mask);
+// A load of the aligned word that holds the one element at `address`, if it has a fixed place in a word.
+std::optional<Access> plan_word(const Buffer& buffer, const Index& address);
 
 }  // namespace fuser

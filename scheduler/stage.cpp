@@ -1,5 +1,6 @@
 #include "scheduler/stage.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
@@ -68,7 +69,7 @@ class StageBinder {
     stage_.ragged_columns = work.peeled || !assume_multiple(work.columns, work.column_lanes);
     stage_.wide = !assume_at_most(work.rows, kLargestNarrowIndex) || !assume_at_most(work.columns, kLargestNarrowIndex);
     plan_accesses();
-    choose_staged_loads();
+    stage_.mapping.staged_turns == 0 ? share_words() : choose_staged_loads();
     for (Partial& partial : partials) partial.in_vectors = has_state_vectors(partial);
     stage_.partials = std::move(partials);
     return std::move(stage_);
@@ -132,10 +133,27 @@ class StageBinder {
                                [&](const Index::Term& term) { return fits_32_bits(algebra, {0, {term}}); });
   }
 
+  // Loads of single elements that lie in one word, as those of an `unbind` of the last dim do, load it together.
+  void share_words() {
+    const Body& body = stage_.body;
+    absl::flat_hash_map<std::tuple<int, Index, ValueId>, std::vector<ValueId>> words;
+    for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
+      const Value& value = body.values[id];
+      if (value.kind != Value::Kind::kLoad || stage_.loads[id].elements > 1 || stage_.loads[id].tiled) continue;
+      const Extent word = value.index.constant.hint() * size_of(value.type) & -kVectorBytes;
+      words[{value.buffer, {word, value.index.terms}, value.mask}].push_back(id);
+    }
+    for (const auto& [word, loads] : words) {
+      if (loads.size() == 1) continue;
+      for (ValueId id : loads)
+        stage_.loads[id] =
+            plan_word(body.buffers[body.values[id].buffer], body.values[id].index).value_or(stage_.loads[id]);
+    }
+  }
+
   // Streamed vectors take the room that the mapping has set aside, for as long as it lasts.
   void choose_staged_loads() {
     const Work& work = stage_.work;
-    if (stage_.mapping.staged_turns == 0) return;
     const uint32_t lanes = (work.row_lanes > 1 ? kRowLaneBit : 0) | (work.column_lanes > 1 ? kColumnLaneBit : 0);
     int point_room = work.stageable_bytes;
     int row_room = stage_.mapping.staged_rows > 1 && work.row_lanes == 1 ? work.row_bytes : 0;

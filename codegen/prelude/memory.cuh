@@ -80,10 +80,11 @@ inline void write_chunk(const Vector<T, N>& vector, T* start, int lane) {
   } else if constexpr (kBytes == 2) {
     *(unsigned short*)(start + lane) = vector.words[byte / 4] >> byte % 4 * 8;
   } else {
-    Chunk<kBytes> chunk;
-#pragma unroll
-    for (int word = 0; word < kBytes / 4; ++word) chunk.words[word] = vector.words[byte / 4 + word];
-    *(Chunk<kBytes>*)(start + lane) = chunk;
+    // Filled in a loop, a chunk with a constant word is stored once with the constants and again in parts.
+    const unsigned* words = vector.words + byte / 4;
+    if constexpr (kBytes == 4) *(Chunk<4>*)(start + lane) = {words[0]};
+    if constexpr (kBytes == 8) *(Chunk<8>*)(start + lane) = {words[0], words[1]};
+    if constexpr (kBytes == 16) *(Chunk<16>*)(start + lane) = {words[0], words[1], words[2], words[3]};
   }
 }
 
