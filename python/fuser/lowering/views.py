@@ -72,17 +72,20 @@ def slice_of(
     return x.builder.add("slice", [x], result.shape, dim=x.axis(dim), start=start, stop=stop, step=step)
 
 
+def _has_known_sign(position: Size) -> bool:
+    value = sympy.sympify(position)
+    return bool(value.is_nonnegative or value.is_negative)
+
+
 def _from_start(position: Size, size: Size) -> Size:
     """A position that may count from the end."""
-    sign = sympy.sympify(position)
-    if not sign.is_nonnegative and not sign.is_negative:
+    if not _has_known_sign(position):
         raise UnsupportedError(f"the sign of {position} is not known")
-    return position + size if sign.is_negative else position
+    return position + size if sympy.sympify(position).is_negative else position
 
 
 def _selected(index: Size, size: Size) -> Size:
-    sign = sympy.sympify(index)
-    return _from_start(index, size) if sign.is_nonnegative or sign.is_negative else Selected(index, size)
+    return _from_start(index, size) if _has_known_sign(index) else Selected(index, size)
 
 
 @view_rule(aten.select.int)
