@@ -115,7 +115,7 @@ std::optional<std::pair<std::string, std::string>> AccessPrinter::lane_bounds(co
     return lanes == access.elements ? count : fmt::format("({}) * {}", count, access.elements / lanes);
   };
   if (values_.checks_lanes && (access.lanes & kColumnLaneBit) != 0) {
-    return std::pair(stage_.work.peeled ? "-first_column" : "Index(0)",
+    return std::pair(stage_.work.peeled ? scaled("-first_column", mapping_.columns.lanes) : "Index(0)",
                      scaled("columns - first_column", mapping_.columns.lanes));
   }
   if (stage_.ragged_rows && (access.lanes & kRowLaneBit) != 0) {

@@ -6,6 +6,13 @@
 #include "runtime/target.h"
 
 namespace fuser {
+namespace {
+
+// Nothing may write to these many bytes before and after a tensor.
+constexpr int64_t kMarginBytes = 256;
+constexpr std::byte kMarginByte{0x5a};
+
+}  // namespace
 
 Tensor allocate_on_gpu(Device device, DType dtype, const Sizes& sizes, const Sizes& strides, int64_t offset) {
   Tensor tensor{dtype, sizes, strides};
@@ -36,19 +43,34 @@ PlainCaller::PlainCaller(Program& program, std::span<const Tensor> inputs, std::
 PlainCaller::Held PlainCaller::make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device,
                                     int64_t offset) const {
   if (device.is_host() || program_.options().executor != Executor::kCuda) {
+    Tensor tensor{dtype, sizes, strides};
+    const int64_t skipped = offset * size_of(dtype);
+    const int64_t bytes = tensor.span_bytes() + 2 * kMarginBytes;
+    const Tensor memory = Tensor::allocate(DType::kU8, {skipped + bytes}, {1});
+    const std::span guarded(memory.data + skipped, bytes);
+    tensor.data = guarded.data() + kMarginBytes;
+    tensor.owner = memory.owner;
+    std::ranges::fill(guarded, kMarginByte);
     // An element that a kernel fails to write shows as a NaN or as -1.
-    Tensor tensor = Tensor::allocate(dtype, sizes, strides, offset);
     std::fill_n(tensor.data, tensor.span_bytes(), std::byte{0xff});
-    return {tensor};
+    return {tensor, Device(), guarded};
   }
   return {allocate_on_gpu(device, dtype, sizes, strides, offset), device};
 }
 
+void PlainCaller::Held::check_margins() const {
+  auto is_intact = [](auto margin) { return std::ranges::count(margin, kMarginByte) == kMarginBytes; };
+  expect(guarded.empty() || (is_intact(guarded.first(kMarginBytes)) && is_intact(guarded.last(kMarginBytes))),
+         "a kernel writes only within its tensors");
+}
+
 PlainCaller::Held PlainCaller::view(const Placed& placed) const {
-  const auto& [memory, device] = slots_[placed.slot];
+  const auto& [memory, device, guarded] = slots_[placed.slot];
   const Sizes sizes(placed.sizes.begin(), placed.sizes.end());
   const Sizes strides(placed.strides.begin(), placed.strides.end());
-  return {{placed.dtype, sizes, strides, memory.data + placed.offset * size_of(placed.dtype), memory.owner}, device};
+  return {{placed.dtype, sizes, strides, memory.data + placed.offset * size_of(placed.dtype), memory.owner},
+          device,
+          guarded};
 }
 
 Tensor PlainCaller::download(const Held& held) {
@@ -88,6 +110,7 @@ std::optional<void*> PlainCaller::allocate_over(const Placed& tensor, int donor)
 }
 
 void PlainCaller::release(int slot) {
+  slots_[slot].check_margins();
   if (memory_ != Memory::kKept && slot >= std::ssize(program_.graph().inputs())) slots_[slot] = {};
 }
 
@@ -107,9 +130,10 @@ void PlainCaller::run() {
   std::vector<Held> inputs(slots_.begin(), slots_.begin() + std::ssize(program_.graph().inputs()));
   std::vector<Argument> arguments;
   arguments.reserve(inputs.size());
-  for (const auto& [tensor, device] : inputs)
+  for (const auto& [tensor, device, guarded] : inputs)
     arguments.push_back({tensor.data, tensor.dtype, tensor.sizes, tensor.strides});
   expect(program_.run(arguments, *this, dims_), "inputs in memory of their own do not overlap");
+  std::ranges::for_each(slots_, &Held::check_margins);
 }
 
 std::vector<Tensor> PlainCaller::outputs() const {

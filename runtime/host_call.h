@@ -43,7 +43,10 @@ class PlainCaller : public Caller {
  private:
   struct Held {
     Tensor tensor;
-    Device device;  // the host, unless `tensor.data` is in a GPU's memory
+    Device device;                       // the host, unless `tensor.data` is in a GPU's memory
+    std::span<const std::byte> guarded;  // on the host: the memory that holds it, with a margin at each end
+
+    void check_margins() const;
   };
 
   Held make(DType dtype, const Sizes& sizes, const Sizes& strides, Device device, int64_t offset = 0) const;

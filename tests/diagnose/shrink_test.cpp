@@ -70,7 +70,8 @@ TEST(Shrink, EveryCandidateOfARandomGraphIsAGraphFileWithItsInputs) {
   for (uint64_t seed : random_seeds(40)) {
     const Graph graph = parse_graph(random_graph_text(seed));
     NodeId last = graph.size() - 1;
-    while (graph[last].kind() == OpKind::kSource) --last;
+    while (last >= 0 && graph[last].kind() == OpKind::kSource) --last;
+    if (last < 0) continue;
     const Case smallest = shrink({graph, generate_inputs(graph, seed)}, [&](const Case& each) {
       EXPECT_EQ(parse_graph(graph_text(each.graph)).inputs().size(), each.inputs.size()) << seed;
       const auto found = each.graph.find(graph[last].name);

@@ -195,6 +195,16 @@ constexpr std::string_view kStack = R"(
   y = cat(a, b, c, dim={2})
   output(y, c))";
 
+// What it loads outweighs what it stores, and starts within a vector.
+constexpr std::string_view kShiftedStack = R"(
+  x = input(f32[{0}, {1}], cuda:0)
+  rest = slice(x, dim=0, start=1)
+  a = sin(rest)
+  b = cos(a)
+  both = cat(a, b, dim=1)
+  y = cast(both, f8e4m3)
+  output(y))";
+
 struct Form {
   const char* name;
   std::string_view graph;
@@ -258,6 +268,7 @@ const std::vector<Form> kForms = {
     {"PieceOfACat", kCat, 17, 72, 1, [](const Stage& s) { return s.stores[0].index.constant != 0; }},
     {"PartsInOneThread", kStack, 1, 5120, 0, [](const Stage& s) { return s.stores.size() == 4; }},
     {"InterleavedParts", kStack, 5003, 1, 1, [](const Stage& s) { return s.stores.size() == 2 && s.ragged_columns && std::ranges::contains(s.stores, 24, [](const StageStore& store) { return store.access.elements; }); }},
+    {"InterleavedPartsInAPeeledRow", kShiftedStack, 5003, 1, 1, [](const Stage& s) { return s.work.peeled && s.stores[0].values.size() == 2; }},
     {"PieceWithAReduction", kNormedPart, 5, 72, 1, [](const Stage& s) { return s.work.passes == 2 && s.stores[0].index.constant != 0; }},
     {"OrderedScatter", kScatter, 300, 132, 0, [](const Stage& s) { return s.work.ordered; }},
     {"AtomicScatter", kScatter, 300, 20, 1, [](const Stage& s) { return !s.stores.empty() && s.stores[0].adds; }},
