@@ -136,18 +136,19 @@ class StageBinder {
   // Loads of single elements that lie in one word, as those of an `unbind` of the last dim do, load it together.
   void share_words() {
     const Body& body = stage_.body;
-    absl::flat_hash_map<std::tuple<int, Index, ValueId>, std::vector<ValueId>> words;
+    auto share = [&](ValueId id) {
+      Access& access = stage_.loads[id];
+      access = plan_word(body.buffers[body.values[id].buffer], body.values[id].index).value_or(access);
+    };
+    absl::flat_hash_map<std::tuple<int, Index, ValueId>, ValueId> first_loads;
     for (ValueId id = 0; id < std::ssize(stage_.loads); ++id) {
       const Value& value = body.values[id];
       if (value.kind != Value::Kind::kLoad || stage_.loads[id].elements > 1 || stage_.loads[id].tiled) continue;
       const Extent word = value.index.constant.hint() * size_of(value.type) & -kVectorBytes;
-      words[{value.buffer, {word, value.index.terms}, value.mask}].push_back(id);
-    }
-    for (const auto& [word, loads] : words) {
-      if (loads.size() == 1) continue;
-      for (ValueId id : loads)
-        stage_.loads[id] =
-            plan_word(body.buffers[body.values[id].buffer], body.values[id].index).value_or(stage_.loads[id]);
+      const auto [first, is_new] = first_loads.try_emplace({value.buffer, {word, value.index.terms}, value.mask}, id);
+      if (is_new) continue;
+      share(first->second);
+      share(id);
     }
   }
 

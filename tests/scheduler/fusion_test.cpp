@@ -262,6 +262,24 @@ TEST(Fusion, TheStepsOfARecurrenceThatAreStackedReadTheirInputOnce) {
             2 * 64 * 32 * 4096 * 4);
 }
 
+TEST(Fusion, TheComponentsOfAVectorAreLoadedAndStoredAsOneWord) {
+  const Schedule schedule = schedule_from(R"(
+    q = input(f32[1000000, 4], cuda:0)
+    w = slice(q, dim=1, stop=1)
+    x = slice(q, dim=1, start=1, stop=2)
+    a = hypot(w, x)
+    b = sin(a)
+    c = tan(b)
+    d = erf(c)
+    y = cat(a, b, c, d, dim=1)
+    output(y))");
+  ASSERT_THAT(schedule.steps, SizeIs(1));
+  const Stage& stage = schedule.steps[0].plans[0]->stages[0];
+  EXPECT_EQ(std::ranges::count(stage.loads, 4, &Access::width), 2);
+  ASSERT_THAT(stage.stores, SizeIs(1));
+  EXPECT_EQ(stage.stores[0].access.width, 4);
+}
+
 TEST(Fusion, AButterflyIsNotRecomputedUntilItIsSlowerThanItsStages) {
   std::string text = "x0 = input(f32[65536, 256], cuda:0)\n";
   for (int stage = 0; stage < 8; ++stage) {
