@@ -215,7 +215,8 @@ class Arranger {
     int lanes = std::max(kVectorBytes / widest, std::min(4, kVectorBytes / narrowest));
     if (lead_->stored > 1)
       lanes /= std::gcd(kVectorBytes / size_of(lead_->buffer->dtype), std::gcd(lanes, lead_->stored));
-    while (lanes > 1 && lanes * point_bytes() > kMostThreadBytes) lanes /= 2;
+    const double bytes = point_bytes();
+    while (lanes > 1 && lanes * bytes > kMostThreadBytes) lanes /= 2;
     return lanes;
   }
 
@@ -407,7 +408,8 @@ class Arranger {
     const Axes& fast = work.rows_fast ? result_.rows : result_.columns;
     std::vector<uint32_t> needed_in(phases.size());  // a bit for each pass
     for (const Store& store : body_.stores) {
-      for (ValueId needed : body_.needs(store)) needed_in[needed] |= 1U << latest_phase(body_, phases, store);
+      const int phase = latest_phase(body_, phases, store);
+      for (ValueId needed : body_.needs(store)) needed_in[needed] |= 1U << phase;
       ((store.axes & columns) != 0 ? work.instructions : work.row_instructions) +=
           static_cast<double>(store.values.size());
     }

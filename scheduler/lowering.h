@@ -38,7 +38,7 @@ struct LoweringRules {
   // Reductions whose partial states it left there, indexed by their `reduced` axis and then their other axes.
   absl::flat_hash_map<NodeId, Buffer> partial;
   absl::flat_hash_set<NodeId> segmented;  // reductions that become Kind::kSegment
-  Stretches stretches;                    // of all writes, if the space is that of a piece
+  Stretches stretches;                    // of the writes that a piece has only a part of
   // A body that reaches this many values is cut short, and is of no use.
   size_t most_values = std::numeric_limits<size_t>::max();
 };
